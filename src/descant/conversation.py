@@ -1,0 +1,106 @@
+"""A request, free of any API's spelling."""
+
+from typing import Any, Literal, TypeAlias
+
+from msgspec import Struct
+
+from descant.errors import RequestError
+
+JsonObject: TypeAlias = dict[str, Any]
+Role: TypeAlias = Literal["system", "developer", "user", "assistant", "tool"]
+# Where a prompt leaves the model: free to open reasoning, inside it, past it, or in the middle of an answer's text.
+TurnStart: TypeAlias = Literal["turn", "reasoning", "answer", "text"]
+
+
+class InputGrammar(Struct, frozen=True):
+    """What the one string argument of a free-form tool, `input`, must look like."""
+
+    syntax: Literal["lark", "regex"]
+    definition: str
+
+
+class Tool(Struct, frozen=True):
+    name: str
+    description: str = ""
+    parameters: JsonObject = {}
+    strict: bool = False
+    input_grammar: InputGrammar | None = None
+    # The client's own `function` object. Templates print it whole, so its key order and extra keys reach the prompt.
+    source: JsonObject | None = None
+
+    def as_chat(self) -> JsonObject:
+        """The tool in Chat Completions shape, which is what templates expect."""
+        function = self.source or {"name": self.name, "description": self.description, "parameters": self.parameters}
+        return {"type": "function", "function": function}
+
+
+class Call(Struct, frozen=True):
+    """A call in the history. `arguments` is the text the client sent, which need not be valid JSON."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+class Message(Struct, frozen=True):
+    role: Role
+    content: str = ""
+    reasoning: str = ""
+    calls: tuple[Call, ...] = ()
+    call_id: str = ""  # the call that a tool message answers
+    name: str = ""
+
+
+class ToolChoice(Struct, frozen=True):
+    """A named choice is `required` with one allowed name and `parallel` off."""
+
+    mode: Literal["auto", "none", "required"] = "auto"
+    allowed: tuple[str, ...] | None = None
+    parallel: bool = True
+
+
+class Sampling(Struct, frozen=True, omit_defaults=True):
+    """None leaves a value to the model's generation config."""
+
+    max_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    seed: int | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    repetition_penalty: float | None = None
+    logit_bias: dict[int, float] | None = None
+    logprobs: int | None = None  # how many alternatives to report beside each token
+
+
+class Conversation(Struct, frozen=True):
+    messages: tuple[Message, ...]
+    tools: tuple[Tool, ...] = ()
+    tool_choice: ToolChoice = ToolChoice()
+    answer_schema: JsonObject | None = None  # the answer must be JSON that fits it
+    sampling: Sampling = Sampling()
+    stop: tuple[str, ...] = ()
+    thinking: bool | None = None
+    thinking_budget: int | None = None
+    reasoning_effort: str | None = None
+    include_reasoning: bool = True
+    template_kwargs: JsonObject = {}
+    continue_final_message: bool = False
+
+    def __post_init__(self) -> None:
+        declared = {tool.name for tool in self.tools}
+        for name in self.tool_choice.allowed or ():
+            if name not in declared:
+                raise RequestError(f"{name!r} is not among the tools", param="tool_choice")
+        if self.tool_choice.mode == "required" and not self.callable_tools:
+            raise RequestError("a call is required, but there is no tool to call", param="tool_choice")
+
+    @property
+    def callable_tools(self) -> tuple[Tool, ...]:
+        """The tools that `tool_choice` lets the model call. The prompt lists them all regardless."""
+        choice = self.tool_choice
+        if choice.mode == "none":
+            return ()
+        return tuple(tool for tool in self.tools if choice.allowed is None or tool.name in choice.allowed)

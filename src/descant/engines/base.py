@@ -1,0 +1,63 @@
+"""The one interface that every engine stands behind: token ids in, token ids out."""
+
+from collections.abc import AsyncGenerator, Callable
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from descant.conversation import Sampling
+from descant.events import Logprob
+from descant.tokens import Constraint, Dialect, TokenTable
+
+
+class EngineInfo(Struct, frozen=True):
+    """What an engine can do. `sampling` names the fields of `Sampling` that it honours."""
+
+    name: str
+    context_length: int | None
+    dialect: Dialect | None
+    sampling: frozenset[str]
+    ignores_constraints: bool = False  # scripted output: send no grammar, and start nothing in the prompt
+
+
+class EngineRequest(Struct, frozen=True):
+    """`sampling.max_tokens` is always set. Requests with one `affinity` share a prompt prefix."""
+
+    prompt_ids: list[int]
+    sampling: Sampling
+    constraint: Constraint | None = None
+    affinity: int = 0
+
+
+class Ending(Struct, frozen=True):
+    """`exact` is false where the ids were rebuilt from text; `output_tokens` is then the engine's own count."""
+
+    reason: Literal["stop", "length"]
+    cached_tokens: int = 0
+    exact: bool = True
+    output_tokens: int | None = None
+
+
+class Batch(Struct, gc=False):
+    """The tokens that arrived together, the stop token included."""
+
+    ids: list[int]
+    logprobs: tuple[Logprob, ...] = ()
+    ending: Ending | None = None
+
+
+class Engine(Protocol):
+    async def start(self, tokens: TokenTable, encode: Callable[[str], list[int]]) -> EngineInfo:
+        """Get ready to serve, or raise SetupError.
+
+        `encode` is the model's tokenizer, control tokens included: an engine that tokenizes differently is refused.
+        """
+
+    def generate(self, request: EngineRequest) -> AsyncGenerator[Batch, None]:
+        """Stream one completion, up to any of the table's stop ids.
+
+        The first batch is empty and says that the engine has accepted the request; the last has the ending. Every
+        other way out is a RequestError or an EngineError. Closing the generator stops the engine's work.
+        """
+
+    async def close(self) -> None: ...

@@ -1,0 +1,116 @@
+"""What the parser says about a turn.
+
+Events are append-only. A block (reasoning, text or call) starts, grows by deltas and ends; blocks never overlap, so a
+delta belongs to the block that started last. One `Finish` comes after the last block.
+"""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+BlockStatus: TypeAlias = Literal["ok", "truncated"]
+CallStatus: TypeAlias = Literal["ok", "repaired", "invalid", "truncated"]
+FinishReason: TypeAlias = Literal["stop", "length", "tool_calls"]
+Repair: TypeAlias = Literal[
+    "control_character",
+    "escape",
+    "literal",
+    "comma",
+    "missing_closer",
+    "missing_wrapper",
+    "encoded_arguments",
+    "misplaced_member",
+    "name",
+]
+
+
+class _Value(Struct, frozen=True, gc=False, tag=True):
+    pass
+
+
+class ReasoningStart(_Value, frozen=True):
+    pass
+
+
+class ReasoningDelta(_Value, frozen=True):
+    text: str
+
+
+class ReasoningEnd(_Value, frozen=True):
+    status: BlockStatus = "ok"
+
+
+class TextStart(_Value, frozen=True):
+    pass
+
+
+class TextDelta(_Value, frozen=True):
+    text: str
+
+
+class TextEnd(_Value, frozen=True):
+    status: BlockStatus = "ok"
+
+
+class CallStart(_Value, frozen=True):
+    index: int
+    id: str
+    name: str
+
+
+class ArgumentsDelta(_Value, frozen=True):
+    """A piece of the open call's arguments, as JSON text."""
+
+    text: str
+
+
+class CallEnd(_Value, frozen=True):
+    """After `ok` and `repaired` the arguments are one JSON object; after the others they are not valid JSON."""
+
+    status: CallStatus
+    repairs: tuple[Repair, ...] = ()
+
+
+class Logprob(Struct, frozen=True):
+    """One token's log probability, and the likeliest tokens in its place."""
+
+    token: bytes
+    logprob: float
+    top: tuple["Logprob", ...] = ()
+
+
+class Logprobs(_Value, frozen=True):
+    """The tokens behind the events that follow. Only the server sends it, and only on request."""
+
+    tokens: tuple[Logprob, ...]
+
+
+class Usage(Struct, frozen=True, gc=False):
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_tokens: int = 0
+
+
+class Finish(_Value, frozen=True):
+    """The turn is over. Only the server fills in `usage` and `stop_string`."""
+
+    reason: FinishReason
+    usage: Usage | None = None
+    stop_string: str | None = None
+
+
+Delta: TypeAlias = ReasoningDelta | TextDelta | ArgumentsDelta
+Event: TypeAlias = (
+    ReasoningStart
+    | ReasoningDelta
+    | ReasoningEnd
+    | TextStart
+    | TextDelta
+    | TextEnd
+    | CallStart
+    | ArgumentsDelta
+    | CallEnd
+    | Logprobs
+    | Finish
+)

@@ -1,0 +1,49 @@
+"""What each token id stands for. The parser, the grammars and the engines need no more of a vocabulary than this."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+from descant.errors import ModelError
+
+
+@dataclass(frozen=True, eq=False)
+class TokenTable:
+    pieces: Sequence[bytes]  # by id; a control token's piece is its spelling
+    controls: Mapping[str, int]  # spelling to id
+    stop_ids: frozenset[int]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return b"".join(self.pieces[token] for token in ids).decode(errors="replace")
+
+    @cached_property
+    def ordinary_ids(self) -> Mapping[bytes, int]:
+        """The id of each piece that is not a control token."""
+        controls = set(self.controls.values())
+        return {piece: token for token, piece in enumerate(self.pieces) if piece and token not in controls}
+
+    def spell(self, data: bytes) -> list[int]:
+        """Ordinary ids that decode to exactly `data`. Longest piece first, so not always the tokenizer's own choice."""
+        known, ids, start = self.ordinary_ids, [], 0
+        while start < len(data):
+            ends = range(min(len(data), start + _LONGEST_PIECE), start, -1)
+            end = next((end for end in ends if data[start:end] in known), None)
+            if end is None:
+                raise ModelError(f"the vocabulary has no token for the byte {data[start]:#04x}")
+            ids.append(known[data[start:end]])
+            start = end
+        return ids
+
+
+_LONGEST_PIECE = 32
+
+Dialect: TypeAlias = Literal["lark", "gbnf", "structural_tag", "json_schema"]
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """Which tokens may come next, in a language that an engine reads. `json_schema` can only bind a whole reply."""
+
+    dialect: Dialect
+    source: str
