@@ -1,0 +1,100 @@
+"""Shape B: one JSON array of call objects."""
+
+from descant.formats.catalog.json_objects import OBJECT, THINK_ON_LINES
+from descant.formats.declaration import THINK, CallSpelling, Format
+
+
+def _array(wrapper: str, call: str = OBJECT, *, separator: str = ", ", gap: str = "") -> CallSpelling:
+    return CallSpelling(wrapper=wrapper, call=call, separator=separator, gap=gap)
+
+
+FORMATS = (
+    Format(
+        name="json_array",
+        models=("SmolLM2", "any model whose template writes no calls"),
+        aliases=("smollm2",),
+        thinks=False,
+        calls=(_array("<tool_call>[{calls}]</tool_call>"),),
+        stop=("<|im_end|>",),
+    ),
+    Format(
+        name="granite",
+        models=("Granite 3",),
+        thinks=False,
+        reasoning=(THINK, "Here is my thought process:{reasoning}Here is my response:"),
+        text=("{text}", "<response>{text}</response>"),
+        calls=(_array("<|tool_call|>[{calls}]"), _array("<tool_call>[{calls}]")),
+        stop=("<|end_of_text|>",),
+    ),
+    Format(
+        name="apriel",
+        models=("Apriel 1.5", "Apriel 1.6"),
+        aliases=("jamba",),
+        reasoning=("Here are my reasoning steps:\n{reasoning}\n[BEGIN FINAL RESPONSE]\n", THINK),
+        text=("{text}", "{text}\n[END FINAL RESPONSE]"),
+        calls=(_array("<tool_calls>[{calls}]</tool_calls>", gap="\n"),),
+        stop=("<|end|>",),
+    ),
+    Format(
+        name="hunyuan",
+        models=("Hunyuan-A13B",),
+        aliases=("hunyuan_a13b",),
+        reasoning=("<think>\n{reasoning}\n</think>\n",),
+        text=("{text}", "<answer>\n{text}\n</answer>", "助手：{text}"),
+        calls=(_array("<tool_calls>[{calls}]</tool_calls>"),),
+        stop=("<|eos|>",),
+    ),
+    Format(
+        name="nemotron_json",
+        models=("Nemotron-Nano-v2",),
+        reasoning=(THINK_ON_LINES,),
+        calls=(_array("<TOOLCALL>[{calls}]</TOOLCALL>"),),
+        stop=("<SPECIAL_12>",),
+    ),
+    Format(
+        name="functools",
+        models=("FireFunction v2", "Phi-4-mini"),
+        aliases=("phi4_mini_json",),
+        thinks=False,
+        calls=(_array(" functools[{calls}]"),),
+        stop=("<|eot_id|>", "<|end|>"),
+    ),
+    Format(
+        name="xlam",
+        models=("xLAM",),
+        thinks=False,
+        calls=(_array("[{calls}]"),),
+        stop=("<|eot_id|>", "<|im_end|>"),
+    ),
+    Format(
+        name="apertus",
+        models=("Apertus",),
+        reasoning=("<|inner_prefix|>{reasoning}<|inner_suffix|>",),
+        calls=(_array("<|tools_prefix|>[{calls}]<|tools_suffix|>", '{"{name}": {arguments}}'),),
+        stop=("<|assistant_end|>",),
+    ),
+    Format(
+        name="cohere",
+        models=("Command R7B", "Command A", "Cohere2MoE"),
+        aliases=("cohere_command3", "cohere_command4"),
+        reasoning=("<|START_THINKING|>{reasoning}<|END_THINKING|>",),
+        text=("<|START_RESPONSE|>{text}<|END_RESPONSE|>", "<|START_TEXT|>{text}<|END_TEXT|>"),
+        calls=(
+            _array(
+                "<|START_ACTION|>[\n    {calls}\n]<|END_ACTION|>",
+                '{"tool_call_id": "{index}", "tool_name": "{name}", "parameters": {arguments}}',
+                separator=",\n    ",
+            ),
+        ),
+        stop=("<|END_OF_TURN_TOKEN|>",),
+    ),
+    Format(
+        name="command_r",
+        models=("Command R+",),
+        thinks=False,
+        calls=(
+            _array("Action:\n```json\n[{calls}]\n```", '{"tool_name": "{name}", "parameters": {arguments}}', gap="\n"),
+        ),
+        stop=("<|END_OF_TURN_TOKEN|>",),
+    ),
+)

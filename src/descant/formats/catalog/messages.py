@@ -1,0 +1,83 @@
+"""Shape F: a turn is a series of addressed messages."""
+
+from msgspec.structs import replace
+
+from descant.formats.catalog.tags import invoke
+from descant.formats.declaration import CallSpelling, Format, Header
+
+_NEXT_MESSAGE = "<|end|><|start|>assistant"
+_NEXT_MUSE_MESSAGE = "<|eom|><|start|>assistant"
+
+_HARMONY = Format(
+    name="harmony",
+    models=("gpt-oss", "llm-jp 4.1"),
+    aliases=("openai", "gpt-oss", "gpt_oss", "openai_gptoss"),
+    header=Header(
+        start="<|start|>",
+        channel="<|channel|>",
+        constrain="<|constrain|>",
+        message="<|message|>",
+        ends=("<|end|>", "<|call|>", "<|return|>"),
+    ),
+    joiner=_NEXT_MESSAGE,
+    reasoning=("<|channel|>analysis<|message|>{reasoning}",),
+    text=("<|channel|>final<|message|>{text}",),
+    preamble="<|channel|>commentary<|message|>{text}",
+    calls=(
+        CallSpelling(
+            call="<|channel|>commentary to=functions.{name} <|constrain|>json<|message|>{arguments}",
+            separator=_NEXT_MESSAGE,
+        ),
+    ),
+    stop=("<|return|>", "<|call|>"),
+)
+
+FORMATS = (
+    _HARMONY,
+    replace(
+        _HARMONY,
+        name="beam",
+        models=("Beam",),
+        aliases=(),
+        calls=(
+            CallSpelling(
+                call=" to={name}<|channel|>analysis <|constrain|>xml<|message|>{arguments}",
+                syntax="tags",
+                argument='<rfl:parameter name="{key}">\n{value}\n</rfl:parameter>\n',
+                separator=_NEXT_MESSAGE,
+            ),
+        ),
+    ),
+    Format(
+        name="muse",
+        models=("Muse Glimmer", "Muse Spark"),
+        aliases=("muse_glimmer",),
+        joiner=_NEXT_MUSE_MESSAGE,
+        reasoning=(" to=self<|message|>{reasoning}",),
+        text=(" to=user<|message|>{text}", "<|message|>{text}"),
+        preamble=" to=commentary<|message|>{text}",
+        calls=(
+            replace(
+                invoke("atem:function_calls", "atem:", gap=""),
+                wrapper=" to={name}<|message|><atem:function_calls>\n{call}\n</atem:function_calls>",
+                separator=_NEXT_MUSE_MESSAGE,
+            ),
+        ),
+        stop=("<|eot|>",),
+    ),
+    Format(
+        name="inkling",
+        models=("Inkling", "Inkling 2"),
+        joiner="<|message_model|>",
+        reasoning=("<|content_thinking|>{reasoning}<|end_message|>",),
+        text=("<|content_text|>{text}<|end_message|>",),
+        calls=(
+            CallSpelling(
+                wrapper="{name}<|content_invoke_tool_json|>{call}<|end_message|>",
+                call='{"name":"{name}","args":{arguments}}',
+                separator="<|message_model|>",
+            ),
+        ),
+        stop=("<|content_model_end_sampling|>",),
+    ),
+)

@@ -1,0 +1,118 @@
+"""Shape C: the name in a header, then JSON arguments."""
+
+from descant.formats.catalog.json_objects import OBJECT
+from descant.formats.declaration import THINK, CallSpelling, Format
+
+DEEPSEEK_STOP = ("<｜end▁of▁sentence｜>",)
+
+_DEEPSEEK_CALLS = "<｜tool▁calls▁begin｜>{calls}<｜tool▁calls▁end｜>"
+_DEEPSEEK_V3 = "<｜tool▁call▁begin｜>function<｜tool▁sep｜>{name}\n{arguments}<｜tool▁call▁end｜>"
+_KIMI_CALLS = "<|tool_calls_section_begin|>{calls}<|tool_calls_section_end|>"
+_KIMI_CALL = "<|tool_call_begin|>functions.{name}:{index}<|tool_call_argument_begin|>{arguments}<|tool_call_end|>"
+
+
+def _plamo(tag: str, inside: str) -> str:
+    return f"<|plamo:begin_{tag}:plamo|>{inside}<|plamo:end_{tag}:plamo|>"
+
+
+FORMATS = (
+    Format(
+        name="mistral",
+        models=("Mistral Nemo", "Mistral Small 3.2", "Ministral 3", "Devstral", "Magistral"),
+        reasoning=("[THINK]{reasoning}[/THINK]", THINK),
+        calls=(
+            CallSpelling(call="[TOOL_CALLS]{name}[ARGS]{arguments}"),
+            CallSpelling(call="[TOOL_CALLS]{name}[CALL_ID]{id}[ARGS]{arguments}"),
+            CallSpelling(call="[TOOL_CALLS]{name}{arguments}"),
+            CallSpelling(
+                wrapper="[TOOL_CALLS][{calls}]",
+                call='{"name": "{name}", "arguments": {arguments}, "id": "{id}"}',
+                separator=", ",
+            ),
+            CallSpelling(wrapper="[TOOL_CALLS][{calls}]", call=OBJECT, separator=", "),
+        ),
+        stop=("</s>",),
+    ),
+    Format(
+        name="deepseek_v3",
+        models=("DeepSeek-V3", "DeepSeek-R1", "R1 distillations"),
+        aliases=("deepseekv3",),
+        calls=(
+            CallSpelling(
+                wrapper=_DEEPSEEK_CALLS,
+                call=_DEEPSEEK_V3.replace("{arguments}", "```json\n{arguments}\n```"),
+                separator="\n",
+            ),
+            CallSpelling(wrapper=_DEEPSEEK_CALLS, call=_DEEPSEEK_V3, separator="\n"),
+        ),
+        stop=DEEPSEEK_STOP,
+    ),
+    Format(
+        name="deepseek_v31",
+        models=("DeepSeek-V3.1",),
+        aliases=("deepseekv31",),
+        calls=(
+            CallSpelling(
+                wrapper=_DEEPSEEK_CALLS, call="<｜tool▁call▁begin｜>{name}<｜tool▁sep｜>{arguments}<｜tool▁call▁end｜>"
+            ),
+        ),
+        stop=DEEPSEEK_STOP,
+    ),
+    Format(
+        name="kimi_k2",
+        models=("Kimi K2", "Kimi K2 Thinking"),
+        calls=(
+            CallSpelling(wrapper=_KIMI_CALLS, call=_KIMI_CALL),
+            CallSpelling(wrapper=_KIMI_CALLS.replace("tool_calls", "tool_call"), call=_KIMI_CALL),
+            CallSpelling(wrapper=_KIMI_CALLS, call=_KIMI_CALL.replace("functions.", "")),
+            CallSpelling(wrapper=_KIMI_CALLS, call=_KIMI_CALL.replace(":{index}", "")),
+        ),
+        stop=("<|im_end|>",),
+    ),
+    Format(
+        name="functionary_v31",
+        models=("Functionary 3.1",),
+        thinks=False,
+        calls=(CallSpelling(call="<function={name}>{arguments}</function>"),),
+        stop=("<|eot_id|>", "<|eom_id|>"),
+    ),
+    Format(
+        name="functionary_v32",
+        models=("Functionary 3.2",),
+        thinks=False,
+        joiner=">>>",
+        text=("all\n{text}",),
+        calls=(CallSpelling(call="{name}\n{arguments}", separator=">>>"),),
+        stop=("<|eot_id|>",),
+    ),
+    Format(
+        name="solar",
+        models=("Solar Open",),
+        aliases=("solar_open",),
+        joiner="<|end|><|begin|>assistant",
+        reasoning=("<|think|>{reasoning}",),
+        text=("<|content|>{text}",),
+        calls=(
+            CallSpelling(
+                wrapper="<|tool_calls|>{calls}",
+                call="<|tool_call:begin|>{id}<|tool_call:name|>{name}<|tool_call:args|>{arguments}<|tool_call:end|>",
+            ),
+        ),
+        stop=("<|end|>", "<|calls|>"),
+    ),
+    Format(
+        name="plamo3",
+        models=("PLaMo 3",),
+        reasoning=(_plamo("think", "{reasoning}"),),
+        calls=(
+            CallSpelling(
+                wrapper=_plamo("tool_requests", "{calls}"),
+                call=_plamo(
+                    "tool_request",
+                    _plamo("tool_name", "{name}")
+                    + _plamo("tool_arguments", "<|plamo:constrain|>json<|plamo:msg|>{arguments}"),
+                ),
+            ),
+        ),
+    ),
+)
