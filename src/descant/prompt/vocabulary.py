@@ -1,0 +1,140 @@
+"""A model's vocabulary: text to ids, with control tokens kept apart from their spelling.
+
+Plain text goes through a copy of the tokenizer in which every control token has a secret name and no merge leads to
+one, so no text can reach them. Each stretch of text between two control tokens is encoded alone, which is what the
+ordinary tokenizer does too, and can therefore be cached. Where a tokenizer treats text beside a token differently from
+text at an end of the input, a stand-in token takes the neighbour's place and is then cut off.
+"""
+
+import json
+import re
+import secrets
+from array import array
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import groupby
+from typing import Any, TypeAlias
+
+import msgspec
+import tokenizers
+
+from descant.conversation import JsonObject
+from descant.errors import ModelError
+from descant.prompt.vocabulary_cache import EncodingCache, Stretch
+from descant.prompt.vocabulary_spec import added_token, hide_controls, is_control, read_pieces, with_added_tokens
+
+
+class Marker(str):
+    """The spelling of a control token, written by the prompt's own structure and never by a client."""
+
+    __slots__ = ()
+
+
+Part: TypeAlias = str | Marker
+
+# Unicode's White_Space, which is what tokenizers strips. Python's own set is wider.
+_WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_CACHE_BYTES = 64 << 20  # about a hundred conversations of 100,000 tokens
+
+
+class Vocabulary:
+    """Built from the text or the decoded value of a `tokenizer.json`. Safe to share between threads."""
+
+    pieces: Sequence[bytes]  # by id; an added token's piece is its spelling, and an unused id's is empty
+    controls: Mapping[str, int]  # spelling to id, of each added token that is more than text
+    special: frozenset[str]  # the controls that the file calls special
+
+    def __init__(self, tokenizer: str | JsonObject, *, cache_bytes: int = _CACHE_BYTES) -> None:
+        secret = "\U0010fffd" + secrets.token_hex(12)
+        # A stand-in, by whether it is matched after normalisation.
+        self._stand_ins = {False: f"{secret}raw.", True: f"{secret}normalized."}
+        try:
+            spec = json.loads(tokenizer) if isinstance(tokenizer, str) else tokenizer
+            spec = with_added_tokens(spec, []) | {"truncation": None, "padding": None}
+            self.pieces = read_pieces(spec)
+            self._flags = {token["id"]: token for token in spec["added_tokens"] if is_control(token)}
+            stand_ins = [
+                added_token(name, len(self.pieces) + normalized, special=False, normalized=normalized)
+                for normalized, name in self._stand_ins.items()
+            ]
+            plain = with_added_tokens(hide_controls(spec, secret), stand_ins)
+            self._source = msgspec.json.encode(spec)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise ModelError(f"not a tokenizer.json: {type(error).__name__}: {error}") from None
+        self.controls = {token["content"]: token_id for token_id, token in self._flags.items()}
+        self.special = frozenset(token["content"] for token in self._flags.values() if token["special"])
+        self._encode_plain = _compile(msgspec.json.encode(plain))
+        self._cache = EncodingCache(cache_bytes)
+
+    def encode(self, text: str) -> list[int]:
+        """The ordinary tokenizer: a control token's spelling becomes that token. Nothing is added, not even BOS."""
+        return self._encode_ordinary([_without_surrogates(text)])[0]
+
+    def encode_parts(self, parts: Sequence[str | int], scope: str = "") -> list[int]:
+        """Ids for text and control tokens. Text never becomes a control token, whatever it spells.
+
+        A control token is its id, or a `Marker`; a marker that this vocabulary has no token for is text.
+        Encoded text is remembered, and shared only between calls with the same `scope`.
+        """
+        items = list(self._stretches(parts, scope))
+        known = self._cache.find(item for item in items if not isinstance(item, int))
+        if missing := list({item: None for item in items if not isinstance(item, int) and item not in known}):
+            fresh = dict(zip(missing, self._encode_stretches(missing), strict=True))
+            self._cache.add(fresh)
+            known |= fresh
+        ids: list[int] = []
+        for item in items:
+            ids += (item,) if isinstance(item, int) else known[item]
+        return ids
+
+    @cached_property
+    def _encode_ordinary(self) -> Callable[[list[str]], list[list[int]]]:
+        return _compile(self._source)
+
+    def _stretches(self, parts: Sequence[str | int], scope: str) -> Iterator[int | Stretch]:
+        resolved = (self.controls.get(part, part) if isinstance(part, Marker) else part for part in parts)
+        before, text = None, ""
+        for is_text, group in groupby(resolved, lambda part: isinstance(part, str)):
+            if is_text:
+                text = "".join(map(str, group))
+                continue
+            for token in map(int, group):
+                yield from self._stretch(text, before, token, scope)
+                yield token
+                before, text = token, ""
+        yield from self._stretch(text, before, None, scope)
+
+    def _stretch(self, text: str, before: int | None, after: int | None, scope: str) -> Iterator[Stretch]:
+        """The text between two tokens, if any is left once they have taken their whitespace."""
+        left = self._flags.get(-1 if before is None else before, {})
+        right = self._flags.get(-1 if after is None else after, {})
+        if left.get("rstrip"):
+            text = text.lstrip(_WHITESPACE)
+        if right.get("lstrip"):
+            text = text.rstrip(_WHITESPACE)
+        if text:
+            opener = "" if before is None else self._stand_ins[left.get("normalized", False)]
+            # A normaliser that prepends a space does so to a token's spelling too, which then takes the space before it.
+            closer = self._stand_ins[True] if right.get("normalized") and text.endswith(" ") else ""
+            yield Stretch(scope, opener, text, closer)
+
+    def _encode_stretches(self, stretches: list[Stretch]) -> Iterator["array[int]"]:
+        texts = [stretch.opener + _without_surrogates(stretch.text) + stretch.closer for stretch in stretches]
+        for stretch, ids in zip(stretches, self._encode_plain(texts), strict=True):
+            yield array("I", ids[bool(stretch.opener) : len(ids) - bool(stretch.closer)])
+
+
+def _compile(source: bytes) -> Callable[[list[str]], list[list[int]]]:
+    """A function from texts to ids that releases the GIL, on either generation of the tokenizers API."""
+    try:
+        tokenizer: Any = tokenizers.Tokenizer.from_str(source.decode())
+        encode = tokenizer.compile().encode_batch if hasattr(tokenizer, "compile") else tokenizer.encode_batch_fast
+    except Exception as error:  # 0.23 raises nothing more specific
+        raise ModelError(f"tokenizers {tokenizers.__version__} cannot load this vocabulary: {error}") from None
+    return lambda texts: [encoding.ids for encoding in encode(texts, add_special_tokens=False)]
+
+
+def _without_surrogates(text: str) -> str:
+    """JSON can spell half a character, which no tokenizer takes."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
