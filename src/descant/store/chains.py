@@ -1,0 +1,127 @@
+"""Lists of items, as chains of entries that share their beginnings."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from descant.conversation import JsonObject
+from descant.store.contents import Owner, decode, encode
+from descant.store.schema import contents, entries, responses
+from descant.store.statements import batches, insert_missing
+
+
+class Entry(NamedTuple):
+    digest: bytes
+    previous: bytes | None
+    item_key: bytes
+    item_id: bytes
+    content: bytes
+
+
+def _walk_back() -> sa.Executable:
+    """The items from entry `after` (left out) to entry `end`."""
+    columns = entries.c.previous, entries.c.item_id, entries.c.content
+    wanted = entries.c.digest != sa.bindparam("after")
+    last = sa.select(*columns, sa.literal_column("0", sa.Integer).label("distance"))
+    walk = last.where(entries.c.digest == sa.bindparam("end"), wanted).cte("walk", recursive=True)
+    walk = walk.union_all(sa.select(*columns, walk.c.distance + 1).where(entries.c.digest == walk.c.previous, wanted))
+    json = sa.select(contents.c.json).where(contents.c.digest == walk.c.content).scalar_subquery()
+    return sa.select(walk.c.item_id, json).order_by(walk.c.distance.desc())
+
+
+def _unused_tail() -> sa.Executable:
+    """The entries from `end` back to the first that a response or another branch still needs."""
+    columns = entries.c.digest, entries.c.previous, entries.c.content
+    follower = entries.alias("follower")
+    followed = sa.exists().where(follower.c.previous == entries.c.digest)
+    ends_response = sa.exists().where(responses.c.output_end == entries.c.digest)
+    last = sa.select(*columns).where(entries.c.digest == sa.bindparam("end"), ~followed, ~ends_response)
+    tail = last.cte("tail", recursive=True)
+    branches = followed.where(follower.c.digest != tail.c.digest)
+    tail = tail.union_all(sa.select(*columns).where(entries.c.digest == tail.c.previous, ~branches, ~ends_response))
+    return sa.select(tail.c.digest, tail.c.content)
+
+
+_WALK_BACK = _walk_back()
+_UNUSED_TAIL = _unused_tail()
+_WANTED = entries.c.digest.in_(sa.bindparam("digests", expanding=True))
+_KNOWN = sa.select(entries.c.digest).where(_WANTED)
+_DELETE = entries.delete().where(_WANTED)
+_VERSIONS = (
+    sa.select(
+        entries.c.item_id,
+        entries.c.content,
+        sa.func.row_number().over(partition_by=entries.c.item_key, order_by=entries.c.saved_at).label("rank"),
+    )
+    .where(entries.c.item_key.in_(sa.bindparam("keys", expanding=True)))
+    .subquery()
+)
+_FIRST_VERSIONS = sa.select(_VERSIONS.c.item_id, contents.c.json).where(
+    _VERSIONS.c.rank == 1, contents.c.digest == _VERSIONS.c.content
+)
+
+
+class Extension:
+    """Entries that continue a chain, worked out without the database."""
+
+    def __init__(self, owner: Owner, end: bytes | None) -> None:
+        self._owner = owner
+        self.end = end
+        self.entries: list[Entry] = []
+        self.json: dict[bytes, bytes] = {}
+
+    def extend(self, items: Sequence[JsonObject]) -> bytes | None:
+        """Add items, and return the chain's new end."""
+        for item in items:
+            json = encode({**item, "id": None})
+            content, item_key = self._owner.digest(json), self._owner.key_for(item["id"])
+            digest = self._owner.digest(item_key + content + (self.end or b""))
+            self.entries.append(Entry(digest, self.end, item_key, encode(item["id"]), content))
+            self.json[content] = json
+            self.end = digest
+        return self.end
+
+
+def missing(connection: sa.Connection, chain: list[Entry]) -> list[Entry]:
+    """The entries that are not stored yet. All that come before a stored one are stored too."""
+    for batch in batches(range(len(chain), 0, -1)):
+        known = set(connection.scalars(_KNOWN, {"digests": [chain[length - 1].digest for length in batch]}))
+        for length in batch:
+            if chain[length - 1].digest in known:
+                return chain[length:]
+    return chain
+
+
+def add(connection: sa.Connection, chain: list[Entry]) -> None:
+    insert_missing(connection, entries, [entry._asdict() for entry in chain])
+
+
+def read(connection: sa.Connection, end: bytes | None, *, after: bytes | None = None) -> list[JsonObject]:
+    if end is None:
+        return []
+    return [_item(*row) for row in connection.execute(_WALK_BACK, {"end": end, "after": after or b""})]
+
+
+def find(connection: sa.Connection, owner: Owner, item_ids: Sequence[str]) -> dict[str, JsonObject]:
+    """An id that was sent again with other content keeps its first meaning."""
+    found = [
+        _item(*row)
+        for batch in batches(item_ids)
+        for row in connection.execute(_FIRST_VERSIONS, {"keys": [owner.key_for(item_id) for item_id in batch]})
+    ]
+    return {item["id"]: item for item in found}
+
+
+def release(connection: sa.Connection, end: bytes | None) -> set[bytes]:
+    """Remove what only a response that ended at `end` needed, and return the contents that it pointed at."""
+    if end is None:
+        return set()
+    unused = connection.execute(_UNUSED_TAIL, {"end": end}).all()
+    for batch in batches(unused):
+        connection.execute(_DELETE, {"digests": [entry.digest for entry in batch]})
+    return {entry.content for entry in unused}
+
+
+def _item(item_id: bytes, json: bytes) -> JsonObject:
+    return {**decode(json), "id": decode(item_id)}

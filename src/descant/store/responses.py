@@ -1,0 +1,170 @@
+"""Taking a response apart into rows, and putting it together again. Each function runs inside one transaction."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from descant.conversation import JsonObject
+from descant.errors import NotFoundError, StoreError
+from descant.store import chains, contents, runs, schema
+from descant.store.contents import Owner, decode, encode
+from descant.store.schema import Now, large_fields, responses
+from descant.store.statements import insert_missing
+
+# Below this, a pointer to a shared copy would save little.
+_LARGE_FIELD_BYTES = 256
+_EXPIRY_BATCH = 50
+_ABANDONED_MESSAGE = "The server that was generating this response stopped before it finished."
+
+_THIS = responses.c.key == sa.bindparam("response")
+_FIND = sa.select(*responses.c["outline", "past_end", "input_end", "output_end"]).where(_THIS)
+_FIND_AND_HOLD = _FIND.with_for_update()
+_UPDATE = responses.update().where(_THIS).values(saved_at=Now())
+_DELETE = responses.delete().where(_THIS).returning(responses.c.output_end)
+_ITS_FIELDS = large_fields.c.response == sa.bindparam("response")
+_READ_FIELDS = sa.select(large_fields.c.name, schema.contents.c.json).where(
+    _ITS_FIELDS, schema.contents.c.digest == large_fields.c.content
+)
+_DELETE_FIELDS = large_fields.delete().where(_ITS_FIELDS).returning(large_fields.c.content)
+
+
+class Stored(NamedTuple):
+    outline: bytes
+    past_end: bytes | None
+    input_end: bytes | None
+    output_end: bytes | None
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A response to be written. It has a lease while it is unfinished, and no `input_items` to keep the stored ones."""
+
+    owner: Owner
+    response: JsonObject
+    input_items: Sequence[JsonObject] | None = None
+    previous_id: str | None = None
+    lease_seconds: float | None = None
+
+    @property
+    def key(self) -> bytes:
+        return self.owner.key_for(self.response["id"])
+
+
+class _Rows:
+    """A turn, taken apart."""
+
+    def __init__(self, turn: Turn, past_end: bytes | None, input_start: bytes | None) -> None:
+        self._key = turn.key
+        self._chain = chains.Extension(turn.owner, input_start)
+        input_end = self._chain.extend(turn.input_items or [])
+        output_end = self._chain.extend(turn.response["output"])
+        outline = {**turn.response, "output": None}
+        self._large: dict[str, tuple[bytes, bytes]] = {}
+        for name, value in outline.items():
+            if len(json := encode(value)) >= _LARGE_FIELD_BYTES:
+                self._large[name] = turn.owner.digest(json), json
+        self.stored = Stored(encode(outline | dict.fromkeys(self._large)), past_end, input_end, output_end)
+
+    def add_parts(self, connection: sa.Connection) -> None:
+        new = chains.missing(connection, self._chain.entries)
+        values = {entry.content: self._chain.json[entry.content] for entry in new}
+        contents.add(connection, values | dict(self._large.values()))
+        chains.add(connection, new)
+        fields = [
+            {"response": self._key, "name": encode(name), "content": digest}
+            for name, (digest, _) in self._large.items()
+        ]
+        insert_missing(connection, large_fields, fields)
+
+
+def find(connection: sa.Connection, key: bytes, *, hold: bool = False) -> Stored | None:
+    """With `hold`, the response cannot be deleted before the transaction ends."""
+    row = connection.execute(_FIND_AND_HOLD if hold else _FIND, {"response": key}).first()
+    return Stored(*row) if row else None
+
+
+def insert(connection: sa.Connection, turn: Turn) -> bool:
+    """Write a turn whose id is new, or else do nothing and return False. This removes no rows."""
+    if runs.find(connection, turn.key):
+        return False
+    past_end = None
+    if turn.previous_id is not None:
+        if previous := find(connection, turn.owner.key_for(turn.previous_id)):
+            past_end = previous.output_end
+        elif find(connection, turn.key):
+            return False
+        else:
+            raise NotFoundError(
+                "the previous response is no longer stored",
+                param="previous_response_id",
+                code="previous_response_not_found",
+            )
+    rows = _Rows(turn, past_end, past_end)
+    if not insert_missing(connection, responses, [{"key": turn.key, "owner": turn.owner.key, **rows.stored._asdict()}]):
+        return False
+    rows.add_parts(connection)
+    if turn.lease_seconds is not None:
+        runs.lease(connection, turn.key, turn.lease_seconds)
+    return True
+
+
+def replace(connection: sa.Connection, turn: Turn) -> bool:
+    """Write a turn over its stored version, after the same earlier turns. False if it has been deleted."""
+    old = find(connection, turn.key, hold=True)
+    if old is None:
+        return False
+    run = runs.find(connection, turn.key, hold=True)
+    if run and run.state == runs.State.ABANDONED:
+        raise StoreError("the response was reported as failed while this server could not reach the store")
+    rows = _Rows(turn, old.past_end, old.input_end if turn.input_items is None else old.past_end)
+    old_fields = set(connection.scalars(_DELETE_FIELDS, {"response": turn.key}))
+    connection.execute(_UPDATE, {"response": turn.key, **rows.stored._asdict()})
+    rows.add_parts(connection)
+    contents.release(connection, old_fields | chains.release(connection, old.output_end))
+    if turn.lease_seconds is None:
+        runs.end(connection, turn.key)
+    else:
+        runs.lease(connection, turn.key, turn.lease_seconds)
+    return True
+
+
+def assemble(connection: sa.Connection, key: bytes, stored: Stored, run: runs.Run | None) -> JsonObject:
+    response: JsonObject = decode(stored.outline)
+    for name, json in connection.execute(_READ_FIELDS, {"response": key}):
+        response[decode(name)] = decode(json)
+    response["output"] = chains.read(connection, stored.output_end, after=stored.input_end)
+    if run and run.state == runs.State.ABANDONED:
+        response.update(status="failed", error={"code": "server_error", "message": _ABANDONED_MESSAGE})
+    return response
+
+
+def delete(connection: sa.Connection, key: bytes) -> bool:
+    deleted = connection.execute(_DELETE, {"response": key}).first()
+    if deleted is None:
+        return False
+    runs.delete(connection, key)
+    fields = set(connection.scalars(_DELETE_FIELDS, {"response": key}))
+    contents.release(connection, fields | chains.release(connection, deleted.output_end))
+    return True
+
+
+def _expired(seconds: float) -> sa.ColumnElement[bool]:
+    # A subquery is worked out once, which lets PostgreSQL use it as the bound of an index scan.
+    cutoff = sa.select(Now() - seconds).scalar_subquery()
+    leased = sa.exists().where(schema.runs.c.response == responses.c.key, schema.runs.c.leased_until > Now())
+    return (responses.c.saved_at < cutoff) & ~leased
+
+
+def owners_with_expired(connection: sa.Connection, seconds: float) -> list[bytes]:
+    return list(connection.scalars(sa.select(responses.c.owner).where(_expired(seconds)).distinct()))
+
+
+def delete_expired(connection: sa.Connection, owner_key: bytes, seconds: float) -> bool:
+    """Delete a few, so that no save waits long. Returns whether more may be left."""
+    oldest = sa.select(responses.c.key).where(responses.c.owner == owner_key, _expired(seconds))
+    keys = connection.scalars(oldest.order_by(responses.c.saved_at).limit(_EXPIRY_BATCH)).all()
+    for key in keys:
+        delete(connection, key)
+    return len(keys) == _EXPIRY_BATCH

@@ -1,0 +1,203 @@
+"""The store as the server uses it: each method is a transaction, and two chores run in the background."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+from sqlalchemy import Connection
+
+from descant.conversation import JsonObject
+from descant.errors import SetupError, StoreError
+from descant.store import chains, responses, runs
+from descant.store.contents import Owner
+from descant.store.database import Database, Lock
+from descant.store.location import database_at
+from descant.store.responses import Stored, Turn
+
+T = TypeVar("T")
+
+_UNFINISHED = ("queued", "in_progress")
+_RENEWALS_PER_LEASE = 5
+
+
+async def open_store(
+    location: str | None,
+    *,
+    retention_days: float | None = 30,
+    lease_interval: float = 1,
+    sweep_interval: float = 600,
+) -> "Store":
+    """Open a path, `sqlite:///...` or `postgresql://...`; None is a file in the user's state folder.
+
+    Leases are renewed every `lease_interval` seconds, and last five times as long. Every `sweep_interval` seconds,
+    responses last written over `retention_days` ago are deleted; None keeps them for ever.
+    """
+    if retention_days is not None and not 0 < retention_days < math.inf:
+        raise SetupError(f"the store's retention must be a positive number of days, not {retention_days}")
+    database = database_at(location)
+    try:
+        await database.open()
+    except BaseException:
+        await database.close()
+        raise
+    return Store(database, retention_days, lease_interval, sweep_interval)
+
+
+class Store:
+    """One owner never sees or affects another's rows. A failure is a StoreError, and the next call starts afresh."""
+
+    def __init__(
+        self, database: Database, retention_days: float | None, lease_interval: float, sweep_interval: float
+    ) -> None:
+        self._database = database
+        self._retention_days = retention_days
+        self._lease_seconds = lease_interval * _RENEWALS_PER_LEASE
+        self._leased: set[bytes] = set()
+        self._chores = [
+            asyncio.create_task(_repeat(partial(self._renew_leases, self._lease_seconds), lease_interval)),
+            asyncio.create_task(_repeat(self._sweep, sweep_interval)),
+        ]
+
+    async def save(
+        self, owner: str, response: JsonObject, input_items: list[JsonObject], previous_id: str | None
+    ) -> None:
+        """Insert or replace, durably. `input_items` are this turn's only.
+
+        A response that is queued or in progress is leased to this store until it is saved in another state or
+        finished. Raises NotFoundError if a new response's `previous_id` is not stored.
+        """
+        unfinished = response["status"] in _UNFINISHED
+        turn = Turn(Owner(owner), response, input_items, previous_id, self._lease_seconds if unfinished else None)
+        try:
+            written = await self._database.write(
+                partial(responses.insert, turn=turn), Lock(turn.owner.key, shared=True)
+            ) or await self._database.write(partial(responses.replace, turn=turn), Lock(turn.owner.key))
+        finally:
+            if not unfinished:
+                self._leased.discard(turn.key)
+        if written and unfinished:
+            self._leased.add(turn.key)
+        else:
+            self._leased.discard(turn.key)
+
+    async def get(self, owner: str, response_id: str) -> JsonObject | None:
+        return await self._read_settled(Owner(owner).key_for(response_id), responses.assemble)
+
+    async def delete(self, owner: str, response_id: str) -> bool:
+        """Later turns keep their whole history. Returns whether the response was there."""
+        keys = Owner(owner)
+        return await self._database.write(partial(responses.delete, key=keys.key_for(response_id)), Lock(keys.key))
+
+    async def history(self, owner: str, response_id: str) -> list[JsonObject] | None:
+        """The input and output of every turn, up to and including this response's output."""
+        return await self._read_chain(owner, response_id, lambda stored: stored.output_end)
+
+    async def input_items(self, owner: str, response_id: str) -> list[JsonObject] | None:
+        """The history without this response's own output."""
+        return await self._read_chain(owner, response_id, lambda stored: stored.input_end)
+
+    async def items(self, owner: str, item_ids: Iterable[str]) -> dict[str, JsonObject]:
+        """Input and output items by id. Unknown ids are left out."""
+        return await self._database.read(partial(chains.find, owner=Owner(owner), item_ids=list(item_ids)))
+
+    async def append_events(self, owner: str, response_id: str, first_sequence: int, events: list[bytes]) -> bool:
+        """Add frames to a saved response. Returns whether to stop: it was cancelled, deleted or given up as failed."""
+        key = Owner(owner).key_for(response_id)
+
+        def append(connection: Connection) -> bool:
+            if responses.find(connection, key, hold=bool(events)) is None:
+                return True
+            run = runs.find(connection, key, hold=bool(events))
+            if run is None or run.state == runs.State.RUNNING:
+                runs.add_frames(connection, key, first_sequence, events)
+            return run is not None and run.should_stop
+
+        return await (self._database.write(append) if events else self._database.read(append))
+
+    async def read_events(self, owner: str, response_id: str, after: int) -> tuple[list[bytes], bool] | None:
+        """The frames numbered above `after`, and whether they are the last. A dead writer leaves no closing frame."""
+
+        def read(connection: Connection, key: bytes, _: Stored, run: runs.Run | None) -> tuple[list[bytes], bool]:
+            return runs.read_frames(connection, key, after), run is None or run.state != runs.State.RUNNING
+
+        return await self._read_settled(Owner(owner).key_for(response_id), read)
+
+    async def finish(self, owner: str, response: JsonObject, first_sequence: int, events: list[bytes]) -> None:
+        """Write a saved response's final form and last frames together. If that fails, it comes to read as failed."""
+        turn = Turn(Owner(owner), response)
+
+        def write(connection: Connection) -> None:
+            if responses.replace(connection, turn):
+                runs.add_frames(connection, turn.key, first_sequence, events)
+
+        try:
+            await self._database.write(write, Lock(turn.owner.key))
+        finally:
+            self._leased.discard(turn.key)
+
+    async def request_cancel(self, owner: str, response_id: str) -> bool:
+        """Returns whether the response exists. One that has ended is left as it is."""
+        key = Owner(owner).key_for(response_id)
+
+        def request(connection: Connection) -> bool:
+            runs.request_cancel(connection, key)
+            return responses.find(connection, key) is not None
+
+        return await self._database.write(request)
+
+    async def close(self) -> None:
+        """Responses that are still leased read as failed from now on."""
+        for chore in self._chores:
+            chore.cancel()
+        await asyncio.wait(self._chores)
+        with suppress(StoreError):  # The leases then run out by themselves.
+            await self._renew_leases(-self._lease_seconds)
+        await self._database.close()
+
+    async def _read_chain(
+        self, owner: str, response_id: str, end: Callable[[Stored], bytes | None]
+    ) -> list[JsonObject] | None:
+        def read(connection: Connection) -> list[JsonObject] | None:
+            stored = responses.find(connection, Owner(owner).key_for(response_id))
+            return chains.read(connection, end(stored)) if stored else None
+
+        return await self._database.read(read)
+
+    async def _read_settled(
+        self, key: bytes, view: Callable[[Connection, bytes, Stored, runs.Run | None], T]
+    ) -> T | None:
+        """Read a response. If its writer is gone, record that first, so that all readers agree from then on."""
+
+        def read(connection: Connection) -> tuple[T | None, bool]:
+            stored, run = responses.find(connection, key), runs.find(connection, key)
+            return view(connection, key, stored, run) if stored else None, run is not None and run.orphaned
+
+        result, orphaned = await self._database.read(read)
+        if orphaned:
+            await self._database.write(partial(runs.abandon_if_orphaned, key=key))
+            result, _ = await self._database.read(read)
+        return result
+
+    async def _renew_leases(self, seconds: float) -> None:
+        if self._leased:
+            await self._database.write_now(partial(runs.renew, keys=list(self._leased), seconds=seconds))
+
+    async def _sweep(self) -> None:
+        await self._database.write(runs.forget_deleted)
+        if self._retention_days is None:
+            return
+        seconds = self._retention_days * 24 * 3600
+        for owner_key in await self._database.read(partial(responses.owners_with_expired, seconds=seconds)):
+            delete_some = partial(responses.delete_expired, owner_key=owner_key, seconds=seconds)
+            while await self._database.write(delete_some, Lock(owner_key)):
+                pass
+
+
+async def _repeat(chore: Callable[[], Awaitable[None]], interval: float) -> None:
+    while True:
+        with suppress(StoreError):  # It has been logged, and the next round tries again.
+            await chore()
+        await asyncio.sleep(interval)
