@@ -1,0 +1,76 @@
+"""What a client would make of one reply, and the rules that the reply broke."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from descant.check.wire import Event, Json, Shape, lacking, parse_json
+
+Api = Literal["chat", "responses", "messages"]
+Finish = Literal["stop", "length", "tool_calls", "error"]
+
+_EVENTS_PER_FINDING = 3
+
+
+@dataclass
+class Finding:
+    """A broken rule, with the first few events that broke it."""
+
+    rule: str
+    message: str
+    events: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Call:
+    id: str
+    name: str
+    arguments: str
+    opening: Event = field(repr=False, compare=False)
+
+    @property
+    def value(self) -> Json | None:
+        """The arguments, if they are one JSON object."""
+        value = parse_json(self.arguments)
+        return value if isinstance(value, dict) else None
+
+
+@dataclass
+class Reading:
+    """A fault breaks a real client. A warning departs from the protocol in a way that clients tolerate.
+
+    `finish` is the same on every API, and None where the reply never said how it ended. `error` is what a failed
+    reply said. `history` is the turn as a client would send it back.
+    """
+
+    faults: list[Finding] = field(default_factory=list)
+    warnings: list[Finding] = field(default_factory=list)
+    reasoning: str = ""
+    text: str = ""
+    calls: list[Call] = field(default_factory=list)
+    finish: Finish | None = None
+    error: str | None = None
+    output_tokens: int | None = None
+    history: list[Json] = field(default_factory=list, repr=False)
+    events: list[Event] = field(default_factory=list, repr=False)
+
+    def fault(self, rule: str, message: str, *events: Event) -> None:
+        _note(self.faults, rule, message, events)
+
+    def warn(self, rule: str, message: str, *events: Event) -> None:
+        _note(self.warnings, rule, message, events)
+
+    def require(self, rule: str, what: str, value: Any, shape: Shape, event: Event) -> None:
+        if paths := lacking(value, shape):
+            self.fault(rule, f"{what} has no valid {', '.join(paths)}", event)
+
+    def prefer(self, rule: str, what: str, value: Any, keys: str, event: Event) -> None:
+        """Warn of absent keys that only a strict schema check asks for."""
+        if paths := lacking(value, dict.fromkeys(keys.split(), object)):
+            self.warn(rule, f"{what} has no {', '.join(paths)}", event)
+
+
+def _note(findings: list[Finding], rule: str, message: str, events: tuple[Event, ...]) -> None:
+    finding = next((known for known in findings if (known.rule, known.message) == (rule, message)), None)
+    if finding is None:
+        findings.append(finding := Finding(rule, message))
+    finding.events = list(dict.fromkeys([*finding.events, *map(str, events)]))[:_EVENTS_PER_FINDING]
