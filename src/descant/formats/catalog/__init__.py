@@ -11,13 +11,14 @@ FORMATS: dict[str, Format] = {
     for shape in (json_objects, json_arrays, named_json, tags, literals, messages)
     for format in shape.FORMATS
 }
-_BY_ANY_NAME = {alias: format for format in FORMATS.values() for alias in format.aliases} | FORMATS
+_BY_ANY_NAME = {name: format for format in FORMATS.values() for name in (format.name, *format.aliases)}
 
 
 def named_format(name: str) -> Format:
-    """A built-in format, by its name or by vLLM's or SGLang's name for its parser."""
-    if found := _BY_ANY_NAME.get(name.lower()):
+    """A built-in format, by its name or by vLLM's or SGLang's name for its parser. `-` reads as `_`."""
+    wanted = name.strip().lower().replace("-", "_")
+    if found := _BY_ANY_NAME.get(wanted):
         return found
-    close = get_close_matches(name.lower(), _BY_ANY_NAME, 3)
+    close = get_close_matches(wanted, _BY_ANY_NAME, 3)
     hint = f" Did you mean {' or '.join(close)}?" if close else ""
     raise FormatError(f"unknown format {name!r}.{hint} `descant formats` lists them; a file's name must end in .toml")

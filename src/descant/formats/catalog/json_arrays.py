@@ -21,7 +21,10 @@ FORMATS = (
         name="granite",
         models=("Granite 3",),
         thinks=False,
-        reasoning=(THINK, "Here is my thought process:{reasoning}Here is my response:"),
+        reasoning=(
+            THINK,
+            *(f"{here} my thought process:{{reasoning}}{here} my response:" for here in ("Here is", "Here's")),
+        ),
         text=("{text}", "<response>{text}</response>"),
         calls=(_array("<|tool_call|>[{calls}]"), _array("<tool_call>[{calls}]")),
         stop=("<|end_of_text|>",),
@@ -36,9 +39,8 @@ FORMATS = (
         stop=("<|end|>",),
     ),
     Format(
-        name="hunyuan",
+        name="hunyuan_a13b",
         models=("Hunyuan-A13B",),
-        aliases=("hunyuan_a13b",),
         reasoning=("<think>\n{reasoning}\n</think>\n",),
         text=("{text}", "<answer>\n{text}\n</answer>", "助手：{text}"),
         calls=(_array("<tool_calls>[{calls}]</tool_calls>"),),
@@ -69,6 +71,7 @@ FORMATS = (
     Format(
         name="apertus",
         models=("Apertus",),
+        aliases=("apertus2509",),
         reasoning=("<|inner_prefix|>{reasoning}<|inner_suffix|>",),
         calls=(_array("<|tools_prefix|>[{calls}]<|tools_suffix|>", '{"{name}": {arguments}}'),),
         stop=("<|assistant_end|>",),

@@ -12,7 +12,7 @@ FORMATS = (
     Format(
         name="hermes",
         models=("Qwen2.5", "Qwen3", "QwQ", "Hermes 2 and 3", "Granite 4", "MiMo-VL", "Bielik", "Reka Edge", "Ripple"),
-        aliases=("qwen", "qwen25", "granite4", "ripple"),
+        aliases=("qwen", "qwen25", "qwen3_json", "granite4", "ripple", "trinity"),
         reasoning=(THINK_ON_LINES,),
         calls=(_HERMES,),
         stop=("<|im_end|>",),
@@ -49,12 +49,12 @@ FORMATS = (
             CallSpelling(wrapper="<|function_call|>{call}", call=OBJECT, parallel=False),
             CallSpelling(wrapper="<|message_sep|>\n\nfunction call<|role_sep|>\n{call}", call=OBJECT, parallel=False),
         ),
-        stop=("<|message_sep|>",),
+        stop=("</s>",),  # not <|message_sep|>, which also opens a call in GigaChat 3
     ),
     Format(
         name="granite_20b",
         models=("Granite 20B",),
-        aliases=("granite-20b-fc",),
+        aliases=("granite_20b_fc",),
         thinks=False,
         calls=(CallSpelling(wrapper="<function_call> {call}", call=OBJECT, separator="\n"),),
         stop=("<|endoftext|>",),

@@ -7,18 +7,19 @@ from descant.formats.declaration import CallSpelling, Format, Header
 
 _NEXT_MESSAGE = "<|end|><|start|>assistant"
 _NEXT_MUSE_MESSAGE = "<|eom|><|start|>assistant"
+_HEADER = Header(
+    start="<|start|>",
+    channel="<|channel|>",
+    constrain="<|constrain|>",
+    message="<|message|>",
+    ends=("<|end|>", "<|call|>", "<|return|>"),
+)
 
 _HARMONY = Format(
     name="harmony",
     models=("gpt-oss", "llm-jp 4.1"),
-    aliases=("openai", "gpt-oss", "gpt_oss", "openai_gptoss"),
-    header=Header(
-        start="<|start|>",
-        channel="<|channel|>",
-        constrain="<|constrain|>",
-        message="<|message|>",
-        ends=("<|end|>", "<|call|>", "<|return|>"),
-    ),
+    aliases=("openai", "gpt_oss", "openai_gptoss"),
+    header=_HEADER,
     joiner=_NEXT_MESSAGE,
     reasoning=("<|channel|>analysis<|message|>{reasoning}",),
     text=("<|channel|>final<|message|>{text}",),
@@ -39,6 +40,7 @@ FORMATS = (
         name="beam",
         models=("Beam",),
         aliases=(),
+        header=replace(_HEADER, namespace="", code_tools=()),
         calls=(
             CallSpelling(
                 call=" to={name}<|channel|>analysis <|constrain|>xml<|message|>{arguments}",
@@ -51,7 +53,7 @@ FORMATS = (
     Format(
         name="muse",
         models=("Muse Glimmer", "Muse Spark"),
-        aliases=("muse_glimmer",),
+        aliases=("muse_glimmer", "musespark"),
         joiner=_NEXT_MUSE_MESSAGE,
         reasoning=(" to=self<|message|>{reasoning}",),
         text=(" to=user<|message|>{text}", "<|message|>{text}"),
@@ -68,6 +70,7 @@ FORMATS = (
     Format(
         name="inkling",
         models=("Inkling", "Inkling 2"),
+        aliases=("inkling2",),
         joiner="<|message_model|>",
         reasoning=("<|content_thinking|>{reasoning}<|end_message|>",),
         text=("<|content_text|>{text}<|end_message|>",),

@@ -36,7 +36,7 @@ FORMATS = (
     Format(
         name="deepseek_v3",
         models=("DeepSeek-V3", "DeepSeek-R1", "R1 distillations"),
-        aliases=("deepseekv3",),
+        aliases=("deepseekv3", "deepseek_r1"),
         calls=(
             CallSpelling(
                 wrapper=_DEEPSEEK_CALLS,
@@ -98,7 +98,7 @@ FORMATS = (
                 call="<|tool_call:begin|>{id}<|tool_call:name|>{name}<|tool_call:args|>{arguments}<|tool_call:end|>",
             ),
         ),
-        stop=("<|end|>", "<|calls|>"),
+        stop=("<|flush|>", "<|calls|>"),  # history has <|end|> for <|flush|>, but that also joins messages
     ),
     Format(
         name="plamo3",
@@ -114,5 +114,6 @@ FORMATS = (
                 ),
             ),
         ),
+        stop=("<|plamo:tag|>",),
     ),
 )

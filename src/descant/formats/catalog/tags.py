@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from descant.formats.catalog.json_objects import OBJECT, THINK_ON_LINES
 from descant.formats.catalog.named_json import DEEPSEEK_STOP
-from descant.formats.declaration import CallSpelling, Format
+from descant.formats.declaration import THINK, CallSpelling, Format
 
 _QWEN = CallSpelling(
     wrapper="<tool_call>\n{call}\n</tool_call>",
@@ -16,6 +16,7 @@ _QWEN = CallSpelling(
 )
 _UNFRAMED = replace(_QWEN, argument="<parameter={key}>{value}</parameter>\n")
 _M3 = "]<]minimax[>["
+_HY_THINK = ("<think:opensource>{reasoning}</think:opensource>", THINK)
 
 
 def invoke(wrapper: str, prefix: str = "", *, attributes: str = "", gap: str = "\n") -> CallSpelling:
@@ -30,8 +31,8 @@ def invoke(wrapper: str, prefix: str = "", *, attributes: str = "", gap: str = "
     )
 
 
-def _dsml(wrapper: str, space: str = "") -> CallSpelling:
-    spelling = invoke(f"｜DSML｜{space}{wrapper}", f"｜DSML｜{space}", attributes=' string="{type}"', gap="\n\n")
+def _typed_invoke(wrapper: str, prefix: str = "｜DSML｜") -> CallSpelling:
+    spelling = invoke(prefix + wrapper, prefix, attributes=' string="{type}"', gap="\n\n")
     return replace(spelling, types=(("string", "true"), ("*", "false")))
 
 
@@ -56,7 +57,10 @@ FORMATS = (
     Format(
         name="qwen3_xml",
         models=("Qwen3-Coder", "Qwen3.5", "Nemotron 3", "Step 3.5", "Step 5", "LFM3", "Granite 4.2", "MiniCPM-V"),
-        aliases=("qwen3_coder", "step3p5"),
+        aliases=(
+            *("qwen3_coder", "qwen4", "step3p5", "step5", "nemotron_v3", "nemotron_3", "nanbeige", "minicpmv"),
+            *("granite_toolcall_parser", "granite_thinking_parser"),
+        ),
         reasoning=(THINK_ON_LINES,),
         calls=(_QWEN,),
         stop=("<|im_end|>",),
@@ -72,7 +76,7 @@ FORMATS = (
     Format(
         name="zaya",
         models=("ZAYA1",),
-        aliases=("zaya_xml",),
+        aliases=("zaya_xml", "zyphra_xml"),
         reasoning=(THINK_ON_LINES,),
         calls=(replace(_QWEN, wrapper="<zyphra_tool_call>\n{call}\n</zyphra_tool_call>"),),
         stop=("<|im_end|>",),
@@ -80,9 +84,23 @@ FORMATS = (
     Format(
         name="glm",
         models=("GLM-4.5 to 4.7", "Spark 2.5", "Laguna", "Ling 3.0"),
-        aliases=("glm45", "glm47", "poolside_v1"),
+        aliases=("glm45", "glm47", "poolside_v1", "ling3", "spark25", "flint"),
         calls=(_key_value(), replace(_key_value(line="\n"), gap="\n")),
         stop=("<|user|>", "<|observation|>"),
+    ),
+    Format(
+        name="iquest_q1",
+        models=("IQuest-Q1",),
+        calls=(replace(_key_value(), call="<iquest_tool_call>{name}{arguments}</iquest_tool_call>"),),
+    ),
+    Format(
+        name="xing4",
+        models=("Xing 4.0",),
+        aliases=("xing4_0",),
+        calls=(
+            replace(_key_value(), argument="<param_key>{key}</param_key><param_value>{value}</param_value>"),
+            CallSpelling(wrapper="<tool_call>{call}</tool_call>", call=OBJECT),
+        ),
     ),
     Format(
         name="k2_horizon",
@@ -102,9 +120,12 @@ FORMATS = (
     Format(
         name="hy3",
         models=("Hy3",),
-        aliases=("hy_v3",),
-        reasoning=("<think:opensource>{reasoning}</think:opensource>",),
-        calls=(_in_section("{}:opensource", after_name="<tool_sep:opensource>"),),
+        aliases=("hy_v3", "hunyuan"),
+        reasoning=_HY_THINK,
+        calls=(
+            _in_section("{}:opensource", after_name="<tool_sep:opensource>"),
+            _in_section("{}", after_name="<tool_sep>"),
+        ),
         stop=("<｜hy_eos:opensource｜>",),
     ),
     # The suffix differs by checkpoint; another one is learned from the checkpoint's template.
@@ -112,19 +133,33 @@ FORMATS = (
         name="hy4",
         models=("Hy4",),
         aliases=("hy_v4",),
-        reasoning=("<think:opensource>{reasoning}</think:opensource>",),
-        calls=(_in_section("{}:opensource"),),
+        reasoning=_HY_THINK,
+        calls=(_in_section("{}:opensource"), _in_section("{}")),
         stop=("<｜hy_eos:opensource｜>",),
     ),
     Format(
         name="minimax_m2",
         models=("MiniMax-M2",),
-        aliases=("minimax-m2",),
+        aliases=("minimax_m2_append_think", "minimax_append_think"),
         reasoning=(THINK_ON_LINES,),
         calls=(invoke("minimax:tool_call"),),
         stop=("[e~[",),
     ),
-    Format(name="dots", models=("Dots",), calls=(invoke("dots_function_call"),)),
+    Format(
+        name="dots",
+        models=("Dots",),
+        calls=(
+            invoke("dots_function_call"),
+            CallSpelling(wrapper="<dots_function_call>\n{call}\n</dots_function_call>", call=OBJECT, separator="\n"),
+        ),
+    ),
+    Format(
+        name="ernie55",
+        models=("ERNIE 5.5",),
+        reasoning=("<ernie:think>{reasoning}</ernie:think>",),
+        calls=(invoke("ernie:tool_call"),),
+        stop=("<|ernie:im_end|>",),
+    ),
     Format(
         name="step3",
         models=("Step-3",),
@@ -158,9 +193,16 @@ FORMATS = (
     Format(
         name="deepseek_dsml",
         models=("DeepSeek-V3.2", "DeepSeek-V4", "DeepSeek-V4.1"),
-        aliases=("deepseek_v32", "deepseekv32", "deepseek_v4", "deepseekv4", "deepseek_v41"),
-        calls=(_dsml("tool_calls"), _dsml("function_calls"), _dsml("calls", " ")),
+        aliases=("deepseek_v32", "deepseekv32", "deepseek_v4", "deepseekv4", "deepseek_v41", "deepseekv41"),
+        calls=(_typed_invoke("tool_calls"), _typed_invoke("function_calls"), _typed_invoke("calls", "｜DSML｜ ")),
         stop=DEEPSEEK_STOP,
+    ),
+    Format(
+        name="gigachat_gcml",
+        models=("GigaChat 3.5", "GigaChat 4"),
+        aliases=("gigachat35", "gigachat4"),
+        calls=(_typed_invoke("tool_calls", "｜GCML｜"),),
+        stop=("<|message_sep|>", "</s>"),
     ),
     Format(
         name="kimi_k3",
@@ -182,7 +224,6 @@ FORMATS = (
     Format(
         name="minimax_m3",
         models=("MiniMax-M3",),
-        aliases=("minimax-m3",),
         reasoning=("<mm:think>{reasoning}</mm:think>",),
         calls=(
             CallSpelling(
