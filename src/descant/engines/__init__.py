@@ -1,0 +1,59 @@
+"""The engines that Descant stands in front of. Each is imported only when it is opened."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from typing import get_args
+
+from descant.engines.base import Batch, Ending, Engine, EngineInfo, EngineRequest
+from descant.engines.options import EngineKind, EngineOptions, GrammarBackend
+from descant.engines.replay import ReplayEngine, load_script
+from descant.errors import SetupError
+
+__all__ = [
+    "Batch",
+    "Ending",
+    "Engine",
+    "EngineInfo",
+    "EngineKind",
+    "EngineOptions",
+    "EngineRequest",
+    "GrammarBackend",
+    "ReplayEngine",
+    "load_script",
+    "open_engine",
+]
+
+_ADAPTERS = {"vllm": "Vllm", "sglang": "Sglang", "llamacpp": "LlamaCpp", "ollama": "Ollama"}
+_DEFAULTS = EngineOptions()
+
+
+def open_engine(kind: str, *, model: str, urls: Sequence[str] = (), options: EngineOptions = _DEFAULTS) -> Engine:
+    """An engine that is ready to be started. For `embedded` this downloads and converts weights, so it may block."""
+    if kind not in get_args(EngineKind):
+        raise SetupError(f"unknown engine {kind!r}; expected one of {', '.join(get_args(EngineKind))}")
+    if options.script is not None and kind != "replay":
+        raise SetupError(f"--script is for --engine replay, not {kind}")
+    if kind in _ADAPTERS:
+        return _open_remote(kind, model, urls, options)
+    if urls:
+        raise SetupError(
+            f"the {kind} engine takes no --engine-url; say what runs there: --engine {'|'.join(_ADAPTERS)}"
+        )
+    if kind == "embedded":
+        from descant.engines.embedded import EmbeddedEngine
+
+        return EmbeddedEngine(model, options)
+    if options.script is None:
+        raise SetupError("the replay engine needs --script FILE")
+    script = load_script(options.script)
+    return ReplayEngine(script, batch_size=options.batch_size, context_length=options.context_length)
+
+
+def _open_remote(kind: str, model: str, urls: Sequence[str], options: EngineOptions) -> Engine:
+    from descant.engines.client import Client
+    from descant.engines.remote import RemoteEngine
+
+    if not urls:
+        raise SetupError(f"the {kind} engine needs --engine-url, the root URL of its server")
+    adapter = getattr(import_module(f"descant.engines.{kind}"), _ADAPTERS[kind])
+    return RemoteEngine([adapter(Client(url, options.api_key), model, options) for url in urls], options)
