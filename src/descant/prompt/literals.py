@@ -1,0 +1,143 @@
+"""Marks the markers that a template itself writes, by rewriting its syntax tree.
+
+A marker inside one literal is marked here and now. Some templates assemble theirs, as in `'<|' + message.role + '|>'`
+or `'<think{}>'.format(suffix)`. So this also works out which expressions are the template's *own*, meaning that no
+client text can reach them, and has each run of own operands marked as it is rendered.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from itertools import groupby
+
+from jinja2 import nodes
+from jinja2.visitor import NodeTransformer
+
+MARK_FILTER = "_mark"
+
+
+def mark_literals(tree: nodes.Template, mark: Callable[[str], str], own_variables: Collection[str]) -> frozenset[str]:
+    """Rewrite `tree` in place. Returns the variables that markers are built from, which no client may set."""
+    marker = _AssemblyMarker(_Ownership(tree, own_variables))
+    marker.visit(tree)
+    for node in tree.find_all((nodes.Const, nodes.TemplateData)):
+        if isinstance(node, nodes.TemplateData):
+            node.data = mark(node.data)
+        elif isinstance(node, nodes.Const) and isinstance(node.value, str):
+            node.value = mark(node.value)
+    return frozenset(marker.variables)
+
+
+def apply_filter(name: str, node: nodes.Expr) -> nodes.Filter:
+    return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)
+
+
+class _Ownership:
+    """A variable is own if all that is ever assigned to it is. Scopes are ignored, which errs on the safe side."""
+
+    def __init__(self, tree: nodes.Template, own_variables: Collection[str]) -> None:
+        self._sources: dict[str, list[nodes.Node | None]] = defaultdict(list)  # None: it could be anything
+        self._macros = {macro.name: macro for macro in tree.find_all(nodes.Macro)}
+        self._read(tree)
+        self._own = {name for name in own_variables if not any(self._sources[name])}
+        while found := {name for name, sources in self._sources.items() if self._newly_own(name, sources)}:
+            self._own |= found
+
+    def holds(self, node: nodes.Node | None) -> bool:
+        match node:
+            case nodes.Const() | nodes.TemplateData():
+                return True
+            case nodes.Name():
+                return node.name in self._own
+            case nodes.Getattr(attr="role") | nodes.Getitem(arg=nodes.Const(value="role")):
+                return True  # one of five fixed words
+            case nodes.CondExpr():
+                return self.holds(node.expr1) and (node.expr2 is None or self.holds(node.expr2))
+            case nodes.Filter(node=None):
+                return False
+            case nodes.Expr() | nodes.Keyword() | nodes.Pair():
+                children = list(node.iter_child_nodes())
+                return bool(children) and all(map(self.holds, children))
+        return False
+
+    def _newly_own(self, name: str, sources: list[nodes.Node | None]) -> bool:
+        return name not in self._own and bool(sources) and all(map(self.holds, sources))
+
+    def _read(self, node: nodes.Node) -> None:
+        if isinstance(node, nodes.Assign) and isinstance(node.target, nodes.Name):
+            self._read(node.node)
+            # A list or a dict can be filled later, with anything.
+            mutable = isinstance(node.node, nodes.List | nodes.Dict)
+            self._sources[node.target.name].append(None if mutable else node.node)
+            return
+        if isinstance(node, nodes.Macro):
+            for parameter in node.args:
+                self._sources[parameter.name] += node.defaults
+            children: Iterator[nodes.Node] = node.iter_child_nodes(exclude=("args",))
+        else:
+            children = node.iter_child_nodes()
+        if isinstance(node, nodes.Name) and (node.ctx != "load" or node.name not in self._sources):
+            self._sources[node.name].append(None)  # a loop's variable, or one that is read before it is set
+        if isinstance(node, nodes.Call) and isinstance(node.node, nodes.Name) and node.node.name in self._macros:
+            self._pass_arguments(node, self._macros[node.node.name])
+        for child in children:
+            self._read(child)
+
+    def _pass_arguments(self, call: nodes.Call, macro: nodes.Macro) -> None:
+        given = {parameter.name: value for parameter, value in zip(macro.args, call.args, strict=False)}
+        given |= {keyword.key: keyword.value for keyword in call.kwargs}
+        for parameter in macro.args:
+            if call.dyn_args or call.dyn_kwargs:
+                self._sources[parameter.name].append(None)
+            elif parameter.name in given:
+                self._sources[parameter.name].append(given[parameter.name])
+
+
+class _AssemblyMarker(NodeTransformer):
+    def __init__(self, ownership: _Ownership) -> None:
+        self._own = ownership.holds
+        self.variables: set[str] = set()
+
+    def visit_Output(self, node: nodes.Output) -> nodes.Node:
+        node.nodes = self._operands(node.nodes, _concatenate)
+        return node
+
+    def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
+        return _concatenate(self._operands(node.nodes, _concatenate))
+
+    def visit_Add(self, node: nodes.Add) -> nodes.Node:
+        return _add(self._operands(list(_summands(node)), _add))
+
+    def visit_Call(self, node: nodes.Expr) -> nodes.Node:
+        return self._marked(node) if self._own(node) else self.generic_visit(node)
+
+    visit_Mod = visit_Filter = visit_Call
+
+    def _operands(self, operands: list[nodes.Expr], join: Callable[[list[nodes.Expr]], nodes.Expr]) -> list[nodes.Expr]:
+        rewritten: list[nodes.Expr] = []
+        for own, group in groupby(operands, self._own):
+            run = list(group)
+            rewritten += [self._marked(join(run))] if own and len(run) > 1 else map(self.visit, run)
+        return rewritten
+
+    def _marked(self, node: nodes.Expr) -> nodes.Expr:
+        self.variables.update(name.name for name in node.find_all(nodes.Name))
+        return apply_filter(MARK_FILTER, node)
+
+
+def _summands(node: nodes.Expr) -> Iterator[nodes.Expr]:
+    if isinstance(node, nodes.Add):
+        yield from _summands(node.left)
+        yield node.right
+    else:
+        yield node
+
+
+def _add(operands: list[nodes.Expr]) -> nodes.Expr:
+    total = operands[0]
+    for operand in operands[1:]:
+        total = nodes.Add(total, operand, lineno=operand.lineno)
+    return total
+
+
+def _concatenate(operands: list[nodes.Expr]) -> nodes.Expr:
+    return nodes.Concat(operands, lineno=operands[0].lineno)

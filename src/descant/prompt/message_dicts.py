@@ -1,0 +1,102 @@
+"""Messages as the dicts that one template reads."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from descant.conversation import Call, JsonObject, Message
+from descant.prompt.marks import scrub
+
+# Reasoning goes in a field of the message, or in its content: as a `thinking` part or a `thoughts` block.
+REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking", "content.thinking", "content.thoughts")
+SHORT_ID_LENGTH = 9
+
+
+class Shape(Struct, frozen=True, kw_only=True):
+    """How a template wants a message spelled."""
+
+    object_arguments: bool = True
+    text_arguments: bool = False  # JSON text is written as it stands
+    null_content: bool = False  # beside calls
+    short_ids: bool = False
+    result_names: bool = False
+    reasoning_field: str | None = None
+    reasoning_required: bool = False
+
+
+def message_dicts(messages: Sequence[Message], shape: Shape) -> list[JsonObject]:
+    names: dict[str, str] = {}
+    written = []
+    for message in messages:
+        fields: JsonObject = {"role": message.role, "content": message.content}
+        if message.name:
+            fields["name"] = message.name
+        if message.role == "assistant":
+            names = {call.id: call.name for call in message.calls}
+            fields |= _assistant_fields(message, shape)
+        elif message.role == "tool":
+            fields["tool_call_id"] = _call_id(message.call_id, shape)
+            if shape.result_names:
+                fields.setdefault("name", names.get(message.call_id, ""))
+        written.append(fields)
+    return written
+
+
+def arguments_object(text: str) -> JsonObject:
+    """A past call's arguments. A model can write bad ones and the history must still render, so those are wrapped."""
+    arguments = _parse_arguments(text)
+    return {"invalid_arguments": text} if arguments is None else arguments
+
+
+def _parse_arguments(text: str) -> JsonObject | None:
+    try:
+        value = json.loads(text.strip() or "null")
+        if "\\u" in text:  # the only way for clean text to decode to a surrogate
+            value = scrub(value)
+    except (ValueError, RecursionError):
+        return None
+    if isinstance(value, str):  # some clients encode twice
+        return _parse_arguments(value)
+    return {} if value is None else value if isinstance(value, dict) else None
+
+
+def _assistant_fields(message: Message, shape: Shape) -> JsonObject:
+    fields: JsonObject = {}
+    if message.calls:
+        fields["tool_calls"] = [_call_dict(call, shape) for call in message.calls]
+        if shape.null_content and not message.content:
+            fields["content"] = None
+    if shape.reasoning_field and (message.reasoning or shape.reasoning_required):
+        fields |= _reasoning_fields(message, shape.reasoning_field)
+    return fields
+
+
+def _reasoning_fields(message: Message, field: str) -> JsonObject:
+    if field == "content.thinking":
+        parts = [{"type": "thinking", "thinking": message.reasoning}, {"type": "text", "text": message.content}]
+        return {"content": parts}
+    if field == "content.thoughts":
+        response = [{"type": "response", "text": message.content}] if message.content else []
+        return {"content": {"blocks": [{"type": "thoughts", "text": message.reasoning}, *response]}}
+    return {field: message.reasoning}
+
+
+def _call_dict(call: Call, shape: Shape) -> JsonObject:
+    function = {"name": call.name, "arguments": _arguments(call.arguments, shape)}
+    return {"id": _call_id(call.id, shape), "type": "function", "function": function}
+
+
+def _arguments(text: str, shape: Shape) -> Any:
+    parsed = _parse_arguments(text)
+    if parsed is None:
+        return text if shape.text_arguments else arguments_object(text)
+    return parsed if shape.object_arguments else json.dumps(parsed, ensure_ascii=False)
+
+
+def _call_id(call_id: str, shape: Shape) -> str:
+    if not shape.short_ids or (len(call_id) == SHORT_ID_LENGTH and call_id.isascii() and call_id.isalnum()):
+        return call_id
+    return hashlib.sha256(call_id.encode()).hexdigest()[:SHORT_ID_LENGTH]
