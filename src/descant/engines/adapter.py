@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
 import msgspec
@@ -78,6 +78,15 @@ class Adapter(ABC):
             raise EngineError(f"the {self.name} engine cannot read a {constraint.dialect} grammar")
         return msgspec.json.encode(self.body(request, min(max_tokens, context - size) if context else max_tokens))
 
+    def choose_model(self, served: Sequence[str], fallback: str | None) -> str:
+        """The model's name on the server: the operator's word, else Descant's name for it, else `fallback`."""
+        name = self.options.engine_model or (self.model if self.model in served else fallback)
+        if name is None or name not in served:
+            problem = f"has no model {name!r}" if name else "does not serve exactly one model"
+            names = ", ".join(served) or "none"
+            raise SetupError(f"the engine at {self.client.url} {problem}; --engine-model takes one of: {names}")
+        return name
+
     async def _compare_tokenizers(self, encode: Callable[[str], list[int]]) -> None:
         """Only ids are sent, so the same pieces cut differently do no harm. Other pieces do."""
         table = self.tokens
@@ -115,3 +124,8 @@ def neutral_sampling(sampling: Sampling, *, top_k_off: int, repetition: str = "r
         "frequency_penalty": sampling.frequency_penalty or 0.0,
         repetition: sampling.repetition_penalty or 1.0,
     }
+
+
+def portable_seed(seed: int) -> int:
+    """Any integer as a seed that every engine takes. To some, -1 and 2**32 - 1 mean a random one."""
+    return seed % 0xFFFFFFFF

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from descant.conversation import JsonObject
-from descant.engines.adapter import Adapter, neutral_sampling
+from descant.engines.adapter import Adapter, neutral_sampling, portable_seed
 from descant.engines.base import Batch, Ending, EngineRequest
 from descant.engines.failures import Refusal
 from descant.engines.reader import Reader
@@ -190,7 +190,7 @@ class LlamaCpp(Adapter):
             "n_predict": max_tokens,
             "stop": [],  # a stop string would also match a stop token's spelling in ordinary text
             "preserved_tokens": self._preserved,
-            "seed": _RANDOM_SEED if sampling.seed is None else sampling.seed % _RANDOM_SEED,
+            "seed": _RANDOM_SEED if sampling.seed is None else portable_seed(sampling.seed),
             "logit_bias": list((sampling.logit_bias or {}).items()),
             "n_probs": 0 if sampling.logprobs is None else max(1, sampling.logprobs),
             **neutral_sampling(sampling, top_k_off=0, repetition="repeat_penalty"),
