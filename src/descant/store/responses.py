@@ -24,7 +24,7 @@ _FIND_AND_HOLD = _FIND.with_for_update()
 _UPDATE = responses.update().where(_THIS).values(saved_at=Now())
 _DELETE = responses.delete().where(_THIS).returning(responses.c.output_end)
 _ITS_FIELDS = large_fields.c.response == sa.bindparam("response")
-_READ_FIELDS = sa.select(large_fields.c.name, schema.contents.c.json).where(
+_READ_FIELDS = sa.select(large_fields.c.position, schema.contents.c.json).where(
     _ITS_FIELDS, schema.contents.c.digest == large_fields.c.content
 )
 _DELETE_FIELDS = large_fields.delete().where(_ITS_FIELDS).returning(large_fields.c.content)
@@ -56,33 +56,32 @@ class _Rows:
     """A turn, taken apart."""
 
     def __init__(self, turn: Turn, past_end: bytes | None, input_start: bytes | None) -> None:
-        self._key = turn.key
         self._chain = chains.Extension(turn.owner, input_start)
         input_end = self._chain.extend(turn.input_items or [])
         output_end = self._chain.extend(turn.response["output"])
         outline = {**turn.response, "output": None}
-        self._large: dict[str, tuple[bytes, bytes]] = {}
-        for name, value in outline.items():
-            if len(json := encode(value)) >= _LARGE_FIELD_BYTES:
-                self._large[name] = turn.owner.digest(json), json
-        self.stored = Stored(encode(outline | dict.fromkeys(self._large)), past_end, input_end, output_end)
+        self._fields: list[dict[str, bytes | int]] = []
+        self._field_json: dict[bytes, bytes] = {}
+        for position, name in enumerate(outline):
+            if len(json := encode(outline[name])) >= _LARGE_FIELD_BYTES:
+                digest = turn.owner.digest(json)
+                self._fields.append({"response": turn.key, "position": position, "content": digest})
+                self._field_json[digest] = json
+                outline[name] = None
+        self.stored = Stored(encode(outline), past_end, input_end, output_end)
 
     def add_parts(self, connection: sa.Connection) -> None:
         new = chains.missing(connection, self._chain.entries)
         values = {entry.content: self._chain.json[entry.content] for entry in new}
-        contents.add(connection, values | dict(self._large.values()))
+        contents.add(connection, values | self._field_json)
         chains.add(connection, new)
-        fields = [
-            {"response": self._key, "name": encode(name), "content": digest}
-            for name, (digest, _) in self._large.items()
-        ]
-        insert_missing(connection, large_fields, fields)
+        insert_missing(connection, large_fields, self._fields)
 
 
 def find(connection: sa.Connection, key: bytes, *, hold: bool = False) -> Stored | None:
     """With `hold`, the response cannot be deleted before the transaction ends."""
     row = connection.execute(_FIND_AND_HOLD if hold else _FIND, {"response": key}).first()
-    return Stored(*row) if row else None
+    return Stored._make(row) if row else None
 
 
 def insert(connection: sa.Connection, turn: Turn) -> bool:
@@ -132,8 +131,9 @@ def replace(connection: sa.Connection, turn: Turn) -> bool:
 
 def assemble(connection: sa.Connection, key: bytes, stored: Stored, run: runs.Run | None) -> JsonObject:
     response: JsonObject = decode(stored.outline)
-    for name, json in connection.execute(_READ_FIELDS, {"response": key}):
-        response[decode(name)] = decode(json)
+    names = list(response)
+    for position, json in connection.execute(_READ_FIELDS, {"response": key}):
+        response[names[position]] = decode(json)
     response["output"] = chains.read(connection, stored.output_end, after=stored.input_end)
     if run and run.state == runs.State.ABANDONED:
         response.update(status="failed", error={"code": "server_error", "message": _ABANDONED_MESSAGE})

@@ -69,7 +69,7 @@ _LAST_SEQUENCE = 2**63 - 1
 def find(connection: sa.Connection, key: bytes, *, hold: bool = False) -> Run | None:
     """With `hold`, the run cannot change before the transaction ends."""
     row = connection.execute(_FIND_AND_HOLD if hold else _FIND, {"key": key}).first()
-    return Run(*row) if row else None
+    return Run._make(row) if row else None
 
 
 def lease(connection: sa.Connection, key: bytes, seconds: float) -> None:

@@ -77,7 +77,8 @@ large_fields = sa.Table(
     "descant_large_fields",
     metadata,
     sa.Column("response", sa.LargeBinary, primary_key=True),
-    sa.Column("name", sa.LargeBinary, primary_key=True),
+    # Which of the outline's fields, counted from 0.
+    sa.Column("position", sa.Integer, primary_key=True),
     sa.Column("content", sa.LargeBinary, nullable=False, index=True),
     sqlite_with_rowid=False,
 )

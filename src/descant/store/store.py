@@ -71,17 +71,10 @@ class Store:
         """
         unfinished = response["status"] in _UNFINISHED
         turn = Turn(Owner(owner), response, input_items, previous_id, self._lease_seconds if unfinished else None)
-        try:
-            written = await self._database.write(
-                partial(responses.insert, turn=turn), Lock(turn.owner.key, shared=True)
-            ) or await self._database.write(partial(responses.replace, turn=turn), Lock(turn.owner.key))
-        finally:
-            if not unfinished:
-                self._leased.discard(turn.key)
-        if written and unfinished:
+        if not unfinished:
+            await self._write_ending(turn.key, self._insert_or_replace(turn))
+        elif await self._insert_or_replace(turn):
             self._leased.add(turn.key)
-        else:
-            self._leased.discard(turn.key)
 
     async def get(self, owner: str, response_id: str) -> JsonObject | None:
         return await self._read_settled(Owner(owner).key_for(response_id), responses.assemble)
@@ -133,10 +126,7 @@ class Store:
             if responses.replace(connection, turn):
                 runs.add_frames(connection, turn.key, first_sequence, events)
 
-        try:
-            await self._database.write(write, Lock(turn.owner.key))
-        finally:
-            self._leased.discard(turn.key)
+        await self._write_ending(turn.key, self._database.write(write, Lock(turn.owner.key)))
 
     async def request_cancel(self, owner: str, response_id: str) -> bool:
         """Returns whether the response exists. One that has ended is left as it is."""
@@ -156,6 +146,18 @@ class Store:
         with suppress(StoreError):  # The leases then run out by themselves.
             await self._renew_leases(-self._lease_seconds)
         await self._database.close()
+
+    async def _insert_or_replace(self, turn: Turn) -> bool:
+        if await self._database.write(partial(responses.insert, turn=turn), Lock(turn.owner.key, shared=True)):
+            return True
+        return await self._database.write(partial(responses.replace, turn=turn), Lock(turn.owner.key))
+
+    async def _write_ending(self, key: bytes, write: Awaitable[object]) -> None:
+        """The lease ends even if the write fails, or the response would read as running for ever."""
+        try:
+            await write
+        finally:
+            self._leased.discard(key)
 
     async def _read_chain(
         self, owner: str, response_id: str, end: Callable[[Stored], bytes | None]
