@@ -1,5 +1,6 @@
 """What a client would make of one reply, and the rules that the reply broke."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -18,6 +19,9 @@ class Finding:
     rule: str
     message: str
     events: list[str] = field(default_factory=list)
+
+    def is_like(self, other: "Finding") -> bool:
+        return (self.rule, self.message) == (other.rule, other.message)
 
 
 @dataclass
@@ -53,11 +57,11 @@ class Reading:
     history: list[Json] = field(default_factory=list, repr=False)
     events: list[Event] = field(default_factory=list, repr=False)
 
-    def fault(self, rule: str, message: str, *events: Event) -> None:
-        _note(self.faults, rule, message, events)
+    def fault(self, rule: str, message: str, *events: Event | str) -> None:
+        _note(self.faults, Finding(rule, message), events)
 
-    def warn(self, rule: str, message: str, *events: Event) -> None:
-        _note(self.warnings, rule, message, events)
+    def warn(self, rule: str, message: str, *events: Event | str) -> None:
+        _note(self.warnings, Finding(rule, message), events)
 
     def require(self, rule: str, what: str, value: Any, shape: Shape, event: Event) -> None:
         if paths := lacking(value, shape):
@@ -69,8 +73,16 @@ class Reading:
             self.warn(rule, f"{what} has no {', '.join(paths)}", event)
 
 
-def _note(findings: list[Finding], rule: str, message: str, events: tuple[Event, ...]) -> None:
-    finding = next((known for known in findings if (known.rule, known.message) == (rule, message)), None)
-    if finding is None:
-        findings.append(finding := Finding(rule, message))
+def merge(findings: Iterable[Finding]) -> list[Finding]:
+    """Like findings once each, with the events of the first."""
+    firsts: dict[tuple[str, str], Finding] = {}
+    for finding in findings:
+        firsts.setdefault((finding.rule, finding.message), finding)
+    return list(firsts.values())
+
+
+def _note(findings: list[Finding], new: Finding, events: tuple[Event | str, ...]) -> None:
+    finding = next(filter(new.is_like, findings), new)
+    if finding is new:
+        findings.append(new)
     finding.events = list(dict.fromkeys([*finding.events, *map(str, events)]))[:_EVENTS_PER_FINDING]

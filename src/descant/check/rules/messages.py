@@ -99,10 +99,10 @@ class _Stream:
                 self.reading.warn("unknown_event", "an event's type is not part of this API", event)
 
     def finish(self, last: list[Event]) -> None:
-        if self.reading.finish != "error":
-            if self.reading.finish is None:
-                self.reading.fault("no_ending", "the stream ends with neither message_delta nor an error", *last)
-            elif not self.stopped:
+        if self.reading.finish is None:
+            self.reading.fault("no_ending", "the stream ends with neither message_delta nor an error", *last)
+        elif self.reading.finish != "error":
+            if not self.stopped:
                 self.reading.fault("no_ending", "the stream ends without message_stop", *last)
             if unstopped := [block.opening for block in self.blocks if not block.stopped]:
                 self.reading.fault("not_closed", "a block has no content_block_stop", *unstopped)

@@ -85,7 +85,7 @@ def read_ending(reading: Reading, response: Json, status: str, event: Event) -> 
         reading.prefer("optional_fields", "usage", usage, _USAGE_DETAILS, event)
         reading.output_tokens = pick(usage, "output_tokens", int)
     else:
-        reading.warn("no_usage", "the response ends without usage", event)
+        reading.warn("no_usage", "the reply ends without usage", event)
     reading.finish = _read_incomplete(reading, response, event) if status == "incomplete" else _normal_finish(reading)
 
 
