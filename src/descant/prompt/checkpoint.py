@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from huggingface_hub import snapshot_download
 
+from descant import hub
 from descant.conversation import JsonObject, Sampling
 from descant.errors import ModelError, SetupError
 from descant.files import read_json, read_text
+from descant.prompt.gguf_metadata import read_metadata
+from descant.prompt.gguf_vocabulary import read_special_tokens, read_stop_ids, read_vocabulary
 from descant.prompt.vocabulary import Vocabulary
 from descant.prompt.vocabulary_spec import added_token, with_added_tokens
 
@@ -23,7 +25,16 @@ _SMALL_FILES = [
     "config.json",
     "generation_config.json",
 ]
-_SAMPLING_KEYS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+# Each name in generation_config.json, which is also Descant's, and the name in a GGUF file.
+_SAMPLING_KEYS = {
+    "temperature": "temp",
+    "top_p": "top_p",
+    "top_k": "top_k",
+    "min_p": "min_p",
+    "repetition_penalty": "penalty_repeat",
+}
+# Chat models' configs often leave these out, but a model may still write one, and llama.cpp then stops.
+_ENDS_OF_TEXT = ("<|endoftext|>", "<|end_of_text|>")
 _CONTEXT_KEYS = ("max_position_embeddings", "max_sequence_length", "seq_length", "n_positions")
 _TOKEN_FLAGS = ("special", "lstrip", "rstrip", "normalized", "single_word")
 _NO_LIMIT = 10**9  # transformers writes 1e30 for a tokenizer without a limit
@@ -45,17 +56,35 @@ def load_checkpoint(source: str | Path) -> Checkpoint:
     """`source` is a folder, a GGUF file, or a hub repository: `owner/name`, `owner/name:QUANT` or `owner/name:FILE`."""
     path = Path(source).expanduser()
     name = path.resolve().name.removesuffix(".gguf") if path.exists() else str(source)
+    names_a_file = path.is_file() or (":" in str(source) and not path.is_dir())
+    folder = None if names_a_file else hub.snapshot(source, _SMALL_FILES)
+    place = folder if folder and (folder / "tokenizer.json").exists() else hub.find_gguf(source)
+    if place is None:
+        raise ModelError(f"{source} has neither a tokenizer.json nor a GGUF file")
     try:
-        return _load(source, path, name)
+        return _from_folder(place, name) if place.is_dir() else _from_gguf(place, name)
     except SetupError as error:
         raise ModelError(f"cannot load {source}: {error}") from None
 
 
-def _load(source: str | Path, path: Path, name: str) -> Checkpoint:
-    folder = path if path.exists() else Path(snapshot_download(str(source), allow_patterns=_SMALL_FILES))
-    if (folder / "tokenizer.json").is_file():
-        return _from_folder(folder, name)
-    raise ModelError("it has no tokenizer.json")
+def _from_gguf(path: Path, name: str) -> Checkpoint:
+    metadata = read_metadata(path)
+    vocabulary = read_vocabulary(metadata)
+    sampling = {key: metadata.get(f"general.sampling.{gguf_key}") for key, gguf_key in _SAMPLING_KEYS.items()}
+    # The file holds single-precision floats, in which 0.6 reads as 0.6000000238.
+    sampling = {key: round(value, 6) if isinstance(value, float) else value for key, value in sampling.items()}
+    length = metadata.get(f"{metadata.get('general.architecture')}.context_length")
+    return Checkpoint(
+        name=name,
+        vocabulary=vocabulary,
+        template=_choose_template(
+            metadata.get("tokenizer.chat_template.tool_use") or metadata.get("tokenizer.chat_template")
+        ),
+        special_tokens=read_special_tokens(metadata, vocabulary),
+        stop_ids=read_stop_ids(metadata, vocabulary),
+        sampling=_sampling(sampling, "general.sampling"),
+        context_length=length if isinstance(length, int) and length > 0 else None,
+    )
 
 
 def _from_folder(folder: Path, name: str) -> Checkpoint:
@@ -64,18 +93,18 @@ def _from_folder(folder: Path, name: str) -> Checkpoint:
     config |= _object(config.get("text_config"))
     vocabulary = _read_vocabulary(folder / "tokenizer.json", settings)
     special_tokens = _special_tokens(settings)
-    stop_ids = _stop_ids(generation, "generation_config.json", vocabulary) | _stop_ids(
-        config, "config.json", vocabulary
-    )
-    if (eos := special_tokens.get("eos_token")) in vocabulary.controls:
-        stop_ids |= {vocabulary.controls[eos]}
+    stop_ids = frozenset(vocabulary.controls[end] for end in _ENDS_OF_TEXT if end in vocabulary.controls)
+    if (eos := special_tokens.get("eos_token")) and eos.encode() in vocabulary.pieces:
+        stop_ids |= {vocabulary.controls.get(eos, vocabulary.pieces.index(eos.encode()))}
+    stop_ids |= _stop_ids(generation, "generation_config.json", vocabulary)
+    stop_ids |= _stop_ids(config, "config.json", vocabulary)
     return Checkpoint(
         name=name,
         vocabulary=vocabulary,
         template=_read_template(folder, settings),
         special_tokens=special_tokens,
         stop_ids=stop_ids,
-        sampling=_sampling(generation),
+        sampling=_sampling(generation, "generation_config.json"),
         context_length=_context_length(config, settings),
         response_template=settings.get("response_template"),
     )
@@ -112,7 +141,12 @@ def _read_template(folder: Path, settings: JsonObject) -> str | None:
     for file in ("additional_chat_templates/tool_use.jinja", "chat_template.jinja"):
         if (folder / file).is_file():
             return read_text(folder / file)
-    template = settings.get("chat_template") or _read_object(folder / "chat_template.json").get("chat_template")
+    return _choose_template(
+        settings.get("chat_template") or _read_object(folder / "chat_template.json").get("chat_template")
+    )
+
+
+def _choose_template(template: Any) -> str | None:
     if isinstance(template, list):
         template = {str(entry.get("name")): entry.get("template") for entry in map(_object, template)}
     if isinstance(template, dict):
@@ -140,11 +174,11 @@ def _stop_ids(config: JsonObject, file: str, vocabulary: Vocabulary) -> frozense
     return frozenset(token for token in ids if 0 <= token < len(vocabulary.pieces))
 
 
-def _sampling(generation: JsonObject) -> Sampling:
+def _sampling(values: JsonObject, origin: str) -> Sampling:
     try:
-        return msgspec.convert({key: generation.get(key) for key in _SAMPLING_KEYS}, Sampling, strict=False)
+        return msgspec.convert({key: values.get(key) for key in _SAMPLING_KEYS}, Sampling, strict=False)
     except msgspec.ValidationError as error:
-        raise ModelError(f"generation_config.json: {error}") from None
+        raise ModelError(f"{origin}: {error}") from None
 
 
 def _context_length(config: JsonObject, settings: JsonObject) -> int | None:
@@ -153,6 +187,6 @@ def _context_length(config: JsonObject, settings: JsonObject) -> int | None:
     # YaRN is switched on by adding a factor to a config whose stated length stays the original one.
     rope = _object(config.get("rope_scaling") or config.get("rope_parameters"))
     factor, original = rope.get("factor"), rope.get("original_max_position_embeddings", length)
-    if rope.get("rope_type", rope.get("type")) == "yarn" and isinstance(factor, int | float) and original == length:
-        return length and int(length * factor)
+    if rope.get("rope_type", rope.get("type")) == "yarn" and isinstance(factor, int | float) and length:
+        return max(length, int(original * factor)) if isinstance(original, int) else length
     return length

@@ -82,8 +82,9 @@ class _History:
     def entries(self, messages: Sequence[Message]) -> list[_Entry]:
         """Analysis stays while a tool loop is open, and goes once a final answer follows it."""
         entries: list[_Entry] = []
-        for role, run in groupby(messages, lambda message: message.role):
-            entries += self._turn(list(run)) if role == "assistant" else map(self._heard, run)
+        for role, group in groupby(messages, lambda message: message.role):
+            run = list(group)
+            entries += self._turn(run) if role == "assistant" else map(self._heard, run)
         last_final = max((position for position, entry in enumerate(entries) if entry.channel == "final"), default=0)
         return [entry for entry in entries[:last_final] if entry.channel != "analysis"] + entries[last_final:]
 

@@ -69,7 +69,7 @@ class _Simplifier:
         merged: JsonObject = {}
         for base in (self._target(node), *_listed(node, "allOf")):
             merged = _merge(merged, self.plain(base, enclosing))
-        return _merge(merged, own)
+        return _one_object(_merge(merged, own))
 
     def _target(self, node: JsonObject) -> Any:
         if "$ref" not in node or self._spent > self._budget:
@@ -89,10 +89,23 @@ def _merge(base: JsonObject, extra: JsonObject) -> JsonObject:
     return merged
 
 
+def _one_object(node: JsonObject) -> JsonObject:
+    """An object with both members and alternatives cannot be printed, so theirs become optional members of its own."""
+    options = [*node.get("oneOf", ()), *node.get("anyOf", ())]
+    members = {key: member for option in options for key, member in option.get("properties", {}).items()}
+    if options and node.get("properties"):
+        own = node["properties"]
+        rest = {key: value for key, value in node.items() if key not in ("oneOf", "anyOf")}
+        return rest | {"properties": own | members | own}
+    if members and "anyOf" in node:
+        return {key: value for key, value in node.items() if key not in ("type", "properties")}
+    return node
+
+
 def _type(node: JsonObject, indent: str) -> str:
     if "oneOf" in node:
         return "".join(_option(option, indent, _text(option, "description"), True) for option in node["oneOf"])
-    if names := [name for name in _listed(node, "type") if isinstance(name, str)]:
+    if names := dict.fromkeys(name for name in _listed(node, "type") if isinstance(name, str)):
         return " | ".join(
             _named(name, node, indent) if _STRUCTURE.get(name) in node else _SCALARS.get(name, name) for name in names
         )

@@ -115,7 +115,7 @@ class Vocabulary:
             text = text.rstrip(_WHITESPACE)
         if text:
             opener = "" if before is None else self._stand_ins[left.get("normalized", False)]
-            # A normaliser that prepends a space does so to a token's spelling too, which then takes the space before it.
+            # A normaliser that prepends a space does so to a token's spelling too, which then takes that space.
             closer = self._stand_ins[True] if right.get("normalized") and text.endswith(" ") else ""
             yield Stretch(scope, opener, text, closer)
 

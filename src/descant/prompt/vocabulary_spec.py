@@ -95,14 +95,14 @@ def _sentencepiece_piece(piece: str) -> bytes:
 
 
 def byte_level_spec(
-    vocab: dict[str, int], merges: Sequence[Any], patterns: Sequence[str], *, nfc: bool, whole_words: bool
+    vocab: dict[str, int], merges: Sequence[Any], patterns: Sequence[str], *, whole_words: bool
 ) -> JsonObject:
     """Byte-level BPE. Text is cut at each pattern in turn; with `whole_words`, a known word skips the merges."""
     to_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
     cuts = [{"type": "Split", "pattern": {"Regex": one}, "behavior": "Isolated", "invert": False} for one in patterns]
     return {
         "version": "1.0",
-        "normalizer": {"type": "NFC"} if nfc else None,
+        "normalizer": None,
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*cuts, to_bytes]},
         "decoder": to_bytes,
         "model": {"type": "BPE", "ignore_merges": whole_words, "vocab": vocab, "merges": merges},
