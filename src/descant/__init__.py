@@ -1,1 +1,73 @@
-"""Descant."""
+"""Correct reasoning, text and tool calls from any open model."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from descant.errors import (
+    ContextOverflowError,
+    DescantError,
+    EngineError,
+    FormatError,
+    ModelError,
+    RequestError,
+    SetupError,
+)
+from descant.events import (
+    ArgumentsDelta,
+    CallEnd,
+    CallStart,
+    Event,
+    Finish,
+    ReasoningDelta,
+    ReasoningEnd,
+    ReasoningStart,
+    TextDelta,
+    TextEnd,
+    TextStart,
+)
+from descant.formats import Format, get_format
+from descant.parse import Parser
+from descant.reply import Reply, ToolCall, collect
+
+if TYPE_CHECKING:
+    from descant.detect import detect_format
+    from descant.model import Model, Prompt
+
+__all__ = [
+    "ArgumentsDelta",
+    "CallEnd",
+    "CallStart",
+    "ContextOverflowError",
+    "DescantError",
+    "EngineError",
+    "Event",
+    "Finish",
+    "Format",
+    "FormatError",
+    "Model",
+    "ModelError",
+    "Parser",
+    "Prompt",
+    "ReasoningDelta",
+    "ReasoningEnd",
+    "ReasoningStart",
+    "Reply",
+    "RequestError",
+    "SetupError",
+    "TextDelta",
+    "TextEnd",
+    "TextStart",
+    "ToolCall",
+    "collect",
+    "detect_format",
+    "get_format",
+]
+
+# These bring Jinja and the tokenizer with them, which a program that only parses should not wait for.
+_LAZY = {"Model": "descant.model", "Prompt": "descant.model", "detect_format": "descant.detect"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'descant' has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name]), name)

@@ -1,0 +1,158 @@
+"""One call's arguments, in any syntax, and the status that they earn."""
+
+import json
+from functools import cached_property
+
+from descant.events import CallStatus, Repair
+from descant.formats import CallSpelling, Format
+from descant.parse.boundary import Boundary
+from descant.parse.literals import BROKEN, JSON, PYTHON, WHOLE, Dialect, LiteralReader, Outcome, whole_json
+from descant.parse.marks import CUT, STOP, Marks, without_surrogates
+from descant.parse.nested import NestedPhrases, NestedReader
+from descant.parse.phrases import Choice, Kind, Option, Run, either, exact
+from descant.parse.raw_values import read_raw_value
+from descant.parse.scanner import Scanner, Sink, Step
+from descant.parse.tags import TagPhrases, TagReader
+from descant.schema import Schema
+
+_NULL = Choice.of(either(exact("null"), exact("None")))
+
+
+class ArgumentPhrases:
+    """What the argument readers look for in one format. Each part is compiled when it is first needed."""
+
+    def __init__(self, format: Format, marks: Marks, boundary: Boundary) -> None:
+        self._format, self._marks, self._boundary = format, marks, boundary
+        self._dialects: dict[tuple[str, str], Dialect] = {}
+
+    @cached_property
+    def ending(self) -> Choice:
+        return Choice.of(either(self._boundary.ends, exact(STOP)))
+
+    @cached_property
+    def unreadable(self) -> Run:
+        return Run([Option(Kind.BREAK, either(self._boundary.ends, self._boundary.resumes))])
+
+    @cached_property
+    def raw_body(self) -> Run:
+        return Run([Option(Kind.BREAK, self._boundary.breaks)])
+
+    @cached_property
+    def tags(self) -> TagPhrases:
+        return TagPhrases((s for s in self._format.calls if s.syntax == "tags"), self._marks, self._boundary)
+
+    @cached_property
+    def nested(self) -> NestedPhrases:
+        return NestedPhrases(next(s for s in self._format.calls if s.syntax == "nested"), self._marks)
+
+    def dialect(self, spelling: CallSpelling) -> Dialect:
+        key = spelling.syntax, spelling.quote
+        if key not in self._dialects:
+            raw_quote = self._marks.mark(spelling.quote) if spelling.syntax == "gemma" else ""
+            self._dialects[key] = Dialect(spelling.syntax, raw_quote, self._boundary.breaks, self._boundary.breaks_json)
+        return self._dialects[key]
+
+
+class Arguments:
+    """Reads arguments into `sink`. Afterwards they are one JSON object if `status` is ok or repaired, else not JSON."""
+
+    def __init__(
+        self, scanner: Scanner, phrases: ArgumentPhrases, spelling: CallSpelling, sink: Sink, repairs: set[Repair]
+    ) -> None:
+        self._scanner, self._phrases, self._spelling, self._sink = scanner, phrases, spelling, sink
+        self.repairs = repairs
+        self.failure: CallStatus | None = None
+
+    @property
+    def status(self) -> CallStatus:
+        return self.failure or ("repaired" if self.repairs else "ok")
+
+    def read(self, schema: Schema) -> Step[None]:
+        scanner, syntax = self._scanner, self._spelling.syntax
+        _, char = yield from scanner.skip_space()
+        tagged = syntax in ("tags", "nested")
+        if char == "{" or (char == "(" and syntax == "python"):
+            if tagged:
+                self.repairs.add("literal")
+            outcome = yield from self._literal(schema).members(char)
+        elif tagged:
+            reader = (
+                TagReader(scanner, self._phrases.tags, schema, self._sink, self.repairs)
+                if syntax == "tags"
+                else NestedReader(scanner, self._phrases.nested, schema, self._sink)
+            )
+            outcome = yield from reader.read()
+            yield from self._settle(outcome, implied="}")
+            return
+        else:
+            outcome = yield from self._instead_of_an_object(char)
+        yield from self._settle(outcome)
+
+    def read_unbracketed(self, schema: Schema) -> Step[None]:
+        """Read arguments that stand beside the name, as members of the call's own object."""
+        self.repairs.add("misplaced_member")
+        yield from self._settle((yield from self._literal(schema).members(None)))
+
+    def read_rest(self) -> Step[None]:
+        """The call's object breaks off before any arguments: there are none if the call ends here."""
+        self._sink.write("{")
+        yield from self._settle(Outcome(False, "}"), implied="}")
+
+    def absent(self, char: str) -> None:
+        """The call has no arguments before `char`."""
+        self._sink.write("{" if char == CUT else "{}")
+        self.failure = "truncated" if char == CUT else None
+
+    def _literal(self, schema: Schema) -> LiteralReader:
+        scanner, dialect = self._scanner, self._phrases.dialect(self._spelling)
+        reader = LiteralReader(scanner, dialect, self._sink, self.repairs)
+
+        def copy(sink: Sink) -> Step[bool]:
+            found = yield from scanner.copy(dialect.raw_string, sink)
+            return found.kind is Kind.CLOSER and bool(scanner.consume(found))
+
+        if self._spelling.quotes_all:
+            reader.untyped = lambda key: read_raw_value(scanner, schema.member(key).types(), PYTHON, self._sink, copy)
+        return reader
+
+    def _instead_of_an_object(self, char: str) -> Step[Outcome]:
+        """Nothing and null mean no arguments, and a string may hold them. All else is unreadable."""
+        scanner, write = self._scanner, self._sink.write
+        if (yield from scanner.peek(self._phrases.ending)):
+            write("{}")
+            return WHOLE
+        pieces: list[str] = []
+        if (yield from scanner.take(_NULL)):
+            pieces.append('""')
+        elif char == '"':
+            dialect = self._phrases.dialect(self._spelling)
+            if not (yield from LiteralReader(scanner, dialect, Sink(pieces.append), set()).value()).whole:
+                write("{" + "".join(pieces))
+                return BROKEN
+        if pieces:
+            decoded = whole_json(without_surrogates(json.loads("".join(pieces))).strip() or "{}", JSON)
+            if decoded and decoded.startswith("{"):
+                self.repairs.add("encoded_arguments")
+                write(decoded)
+                return WHOLE
+        # Clients take both no text and JSON of another type for usable arguments.
+        if pieces or char in f"[-0123456789tfnNI{CUT}":
+            write("{" + "".join(pieces) + ("{" if pieces else ""))
+        return BROKEN
+
+    def _settle(self, outcome: Outcome, implied: str = "") -> Step[None]:
+        """Close what lacks only its closers, if the call ends here. `implied` is a closer that is never written."""
+        if outcome.whole:
+            return
+        scanner = self._scanner
+        if outcome.unclosed:
+            _, char = yield from scanner.skip_space()
+            if (yield from scanner.peek(self._phrases.ending)):
+                self._sink.write(outcome.unclosed)
+                if outcome.unclosed != implied:
+                    self.repairs.add("missing_closer")
+                return
+            if implied and char in '}],"':
+                self._sink.write("{")  # so that the model's text cannot pass for the rest of the JSON
+        found = yield from scanner.copy(self._phrases.unreadable, self._sink)
+        self.failure = "truncated" if found.text == CUT else "invalid"

@@ -1,0 +1,204 @@
+"""How calls open and close in one format, derived from its spellings."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from descant.formats import CallSpelling, Format
+from descant.formats.patterns import fill, literals, split
+from descant.parse.arguments import ArgumentPhrases
+from descant.parse.boundary import Boundary
+from descant.parse.literals import BARE_KEY
+from descant.parse.loose import QUOTE, any_of, loosely, markers_in, spaced
+from descant.parse.marks import STOP, Marks
+from descant.parse.phrases import (
+    EMPTY,
+    END,
+    NOTHING,
+    SPACE,
+    Choice,
+    Kind,
+    Option,
+    Phrase,
+    ahead,
+    chars,
+    either,
+    exact,
+    maybe,
+    one_of,
+    seq,
+)
+
+_MEMBER_ROLES = {"name": "{name}", "arguments": "{arguments}", "parameters": "{arguments}", "type": "", "id": ""}
+_QUOTED_WORD = seq(exact('"'), chars("A-Za-z_"))
+
+
+class Shape:
+    """One spelling, taken apart."""
+
+    def __init__(self, spelling: CallSpelling) -> None:
+        self.spelling = spelling
+        members = spelling.members
+        # For a call that is a JSON object: each key's placeholder, or other text if the member is only markup.
+        self.roles = _MEMBER_ROLES | members if members else {}
+        self.opener, self.closer = ("{", "") if members else split(spelling.call, "arguments")
+        before, after = spelling.wrapper_ends
+        self.is_list = before.rstrip().endswith("[") and after.lstrip().startswith("]")
+        self.wrapper_opener = before.rstrip()[:-1] if self.is_list else before
+        self.wrapper_closer = after.lstrip()[1:] if self.is_list else after
+        self.has_wrapper = _is_marked(self.wrapper_opener)
+        # A call with no words of markup before it, as in `[f(x=1)]`, could as well be part of an answer.
+        self.is_marked = self.has_wrapper or _is_marked(self.opener)
+
+
+class Head(NamedTuple):
+    """How a call began. One that is not `trusted` needs a declared name."""
+
+    shape: Shape
+    wrapped: bool
+    trusted: bool
+    continues: bool = False  # it follows another call, in whatever wrapper that had
+
+
+class CallPhrases:
+    def __init__(self, format: Format, marks: Marks, has_tools: bool) -> None:
+        self._format, self._marks, self._has_tools = format, marks, has_tools
+        self._shapes = [Shape(spelling) for spelling in format.calls]
+        self.stop = one_of(exact(marks.mark(marker)) for marker in format.stop)
+
+    @cached_property
+    def heads(self) -> list[tuple[Phrase, Head, str]]:
+        """Each way that a call can begin outside a wrapper, with the text of its pattern."""
+        heads = [*self._wrapped_heads(), *self._unwrapped_heads()]
+        return [entry for entry in heads if entry[1].trusted or self._has_tools]
+
+    @cached_property
+    def closers(self) -> list[Option]:
+        """Closers may be missing or repeated, so all are looked for after any call."""
+        wrappers = [shape.wrapper_closer for shape in self._shapes]
+        ends_list = any(shape.is_list and not shape.wrapper_closer.strip() for shape in self._shapes)
+        arguments = (split(shape.spelling.argument, "value")[1] for shape in self._shapes)
+        return [
+            Option(Kind.CALL_CLOSER, self._any(*(shape.closer for shape in self._shapes))),
+            Option(Kind.WRAPPER_CLOSER, self._any(*wrappers)),
+            Option(Kind.CLOSER, self._any(*arguments)),
+            Option(Kind.WRAPPER_CLOSER if ends_list else Kind.CLOSER, spaced(maybe(exact(",")), exact("]"))),
+            Option(Kind.CLOSER, exact("}")),
+        ]
+
+    @cached_property
+    def closing(self) -> Choice:
+        return Choice(_after_space(self.closers))
+
+    @cached_property
+    def after_call(self) -> Choice:
+        """Inside a wrapper: the next call, or a closer."""
+        options = []
+        for shape in self._shapes:
+            separator = maybe(either(chars(",;"), self._any(shape.spelling.separator)))
+            if _is_marked(shape.spelling.separator) and shape.spelling.wraps_each:
+                separator = EMPTY  # the next message has a wrapper of its own
+            trusted = shape.is_marked and not shape.has_wrapper
+            head = Head(shape, wrapped=not shape.has_wrapper, trusted=trusted, continues=True)
+            options.append(Option(Kind.CALL, spaced(separator, self._head(shape, shape.opener, sure=True)), head))
+        return Choice(_after_space([*options, *self.closers]))
+
+    @cached_property
+    def arguments(self) -> ArgumentPhrases:
+        shapes = self._shapes
+        call_closer = self._any(*(shape.closer for shape in shapes if _is_marked(shape.closer)))
+        wrapper_closer = self._any(*(shape.wrapper_closer for shape in shapes if _is_marked(shape.wrapper_closer)))
+        starts = [self._start(shape) for shape in shapes if shape.is_marked]
+        starts += [literals(shape.opener)[0] for shape in shapes if markers_in(shape.opener.partition("{")[0])]
+        next_call = either(self._any(*starts), self._any(self._format.joiner))
+        closers = either(spaced(call_closer, maybe(wrapper_closer)), wrapper_closer)
+        over = spaced(maybe(self.stop), exact(STOP))
+        reasoning_closers = (split(pattern, "reasoning")[1] for pattern in self._format.reasoning)
+        boundary = Boundary(
+            ends=either(call_closer, wrapper_closer, next_call, self.stop),
+            resumes=either(*map(self._next_in_list, shapes), self._any(*filter(markers_in, reasoning_closers))),
+            breaks_line=either(spaced(call_closer, wrapper_closer), spaced(closers, either(next_call, self.stop, END))),
+            breaks_json=one_of(self._unescaped_call(shape, closers) for shape in shapes),
+            breaks=spaced(closers, over),
+        )
+        if not any(shape.spelling.argument for shape in shapes):
+            boundary = boundary._replace(breaks=either(boundary.breaks, spaced(self.stop, exact(STOP))))
+        return ArgumentPhrases(self._format, self._marks, boundary)
+
+    def _wrapped_heads(self) -> Iterator[tuple[Phrase, Head, str]]:
+        for shape in self._shapes:
+            wrapper = self._phrase(fill(shape.wrapper_opener, name="{id}"))
+            if shape.has_wrapper and markers_in(shape.wrapper_opener) == 1:
+                wrapper = spaced(wrapper, maybe(wrapper))  # a repeated opener is markup too
+            bracket = exact("[") if shape.is_list or shape.roles else EMPTY
+            if bracket is not EMPTY and (shape.has_wrapper or shape.roles):
+                bracket = maybe(bracket)
+            pattern = shape.wrapper_opener + "[" * shape.is_list + shape.opener
+            head = self._head(shape, pattern, sure=shape.is_marked)
+            yield spaced(wrapper, bracket, head), Head(shape, wrapped=True, trusted=shape.is_marked), pattern
+            if shape.is_marked and not shape.roles:
+                # The turn ended before the call proved well formed, so only a declared name can vouch for it.
+                ended = spaced(wrapper, bracket, self._phrase(shape.opener), ahead(either(self.stop, END)))
+                yield ended, Head(shape, wrapped=True, trusted=False), pattern
+
+    def _unwrapped_heads(self) -> Iterator[tuple[Phrase, Head, str]]:
+        for shape in self._shapes:
+            stands_alone = len(shape.opener.partition("{name}")[0].strip()) > 1 or shape.roles
+            if shape.has_wrapper and (stands_alone or shape.is_list):
+                bracket = exact("[") if shape.is_list or shape.roles else EMPTY
+                head = spaced(maybe(bracket) if stands_alone else bracket, self._head(shape, "", sure=False))
+                yield head, Head(shape, wrapped=False, trusted=False), shape.opener if stands_alone else "["
+
+    def _head(self, shape: Shape, pattern: str, *, sure: bool) -> Phrase:
+        """A call up to its arguments. Unless two markers in `pattern` make it certain, the arguments must begin."""
+        opener, spelling = self._phrase(shape.opener), shape.spelling
+        if shape.roles:
+            known = seq(QUOTE, one_of(map(exact, shape.roles)), QUOTE)
+            return seq(opener, ahead(seq(SPACE, QUOTE if sure and shape.has_wrapper else known)))
+        if sure and markers_in(pattern) > 1 and not shape.opener.rstrip().endswith("}"):
+            return opener
+        if spelling.argument:
+            follows = self._any(split(spelling.argument, "key")[0], shape.closer)
+        elif spelling.syntax == "python":
+            follows = exact("(") if sure else spaced(exact("("), either(BARE_KEY, exact(")"), END))
+        else:
+            follows = either(exact("{"), self._any(shape.closer) if _is_marked(shape.closer) else NOTHING)
+        return seq(opener, ahead(seq(SPACE, follows)))
+
+    def _next_in_list(self, shape: Shape) -> Phrase:
+        """A later call that no marker announces."""
+        if markers_in(shape.opener) or (shape.has_wrapper and shape.spelling.wraps_each):
+            return NOTHING
+        return spaced(chars(",;" if shape.spelling.separator.strip() else r"\n"), self._head(shape, "", sure=False))
+
+    def _unescaped_call(self, shape: Shape, closers: Phrase) -> Phrase:
+        """A later call, up to a quote that would end a valid JSON string just before a word."""
+        if shape.spelling.syntax != "json":
+            return NOTHING
+        if shape.roles:
+            call = spaced(exact("{"), seq(exact('"'), one_of(map(exact, shape.roles))))
+        else:
+            call = spaced(self._phrase(shape.opener), exact("{"), _QUOTED_WORD)
+        if markers_in(shape.opener):
+            return spaced(maybe(closers), call)
+        if shape.has_wrapper and shape.spelling.wraps_each:
+            return spaced(maybe(closers), self._phrase(self._start(shape)), call)
+        return spaced(exact("}"), chars(",;"), call) if shape.roles else NOTHING
+
+    def _start(self, shape: Shape) -> str:
+        """The first fixed words of a call."""
+        return literals(shape.wrapper_opener if shape.has_wrapper else shape.opener)[0]
+
+    def _phrase(self, pattern: str) -> Phrase:
+        return loosely(pattern, self._marks)
+
+    def _any(self, *patterns: str) -> Phrase:
+        return any_of(patterns, self._marks)
+
+
+def _is_marked(pattern: str) -> bool:
+    return any(char.isalpha() for literal in literals(pattern) for char in literal)
+
+
+def _after_space(options: list[Option]) -> list[Option]:
+    return [option._replace(phrase=seq(SPACE, option.phrase)) for option in options if option.phrase is not NOTHING]

@@ -1,0 +1,99 @@
+"""A series of calls, from the head of the first to the last closer."""
+
+from collections.abc import Callable
+
+from descant.events import Repair
+from descant.parse.arguments import Arguments
+from descant.parse.blocks import Blocks
+from descant.parse.call_object import CallObject
+from descant.parse.call_phrases import CallPhrases, Head
+from descant.parse.marks import CUT, STOP
+from descant.parse.phrases import SPACE, Choice, Found, Kind, chars, exact, seq
+from descant.parse.scanner import Scanner, Step
+from descant.parse.toolset import Toolset
+
+# The token limit may fall inside a closer.
+_CUT = Choice.of(seq(SPACE, chars(f"^ {STOP}{CUT}", 0, 64), exact(CUT)))
+
+
+class CallReader:
+    def __init__(self, scanner: Scanner, out: Blocks, tools: Toolset, phrases: CallPhrases) -> None:
+        self._scanner, self._out, self._tools, self._phrases = scanner, out, tools, phrases
+        self._in_wrapper = False
+        self._closed = False
+        self.faults = 0  # how many calls so far were not written as the format says
+
+    def read(self, found: Found, release: Callable[[str], None]) -> Step[bool]:
+        """Read from a head that has just been found. What proves to be no call goes to `release`, as it was written.
+
+        Gives whether the last thing read was a call.
+        """
+        head: Head = found.detail
+        self._in_wrapper = head.wrapped and head.shape.has_wrapper
+        while True:
+            self._closed = False
+            failed = self.faults
+            if not (yield from self._call(found, head, release)):
+                return False
+            following = yield from self._next_head()
+            if not following:
+                return True
+            found, head = following, following.detail
+            if self._in_wrapper:
+                # After a bad call, what looks like the next may be a piece of its arguments.
+                head = head._replace(
+                    wrapped=True, trusted=head.trusted or self.faults == failed or head.shape.is_marked
+                )
+
+    def _call(self, found: Found, head: Head, release: Callable[[str], None]) -> Step[bool]:
+        scanner, out = self._scanner, self._out
+        repairs: set[Repair] = set() if head.wrapped else {"missing_wrapper"}
+        strays: list[str] = []
+        if head.shape.roles:
+            scanner.record()
+            scanner.consume(found)
+            reader = CallObject(scanner, out, self._tools, self._phrases.arguments, head, repairs)
+            if not (arguments := (yield from reader.read())):
+                release(scanner.unmark(scanner.recorded()))
+                return False
+            strays = reader.strays
+        else:
+            text, name = scanner.consume(found), self._tools.resolve(found["name"])
+            if not name.declared and not head.trusted:
+                release(text)
+                return False
+            if name.mended:
+                repairs.add("name")
+            out.start_call(name.text)
+            arguments = Arguments(scanner, self._phrases.arguments, head.shape.spelling, out.arguments_sink, repairs)
+            yield from arguments.read(self._tools.schema(name.text))
+        if not (yield from self._close(head)) and not arguments.failure:
+            repairs.add("missing_closer")
+        self.faults += arguments.status != "ok"
+        out.end_call(arguments.status, repairs)
+        out.text(", ".join(strays))
+        return True
+
+    def _close(self, head: Head) -> Step[bool]:
+        """Pass the closers that belong to this call. Gives false if the model left one out."""
+        shape = head.shape
+        needed = [Kind.CALL_CLOSER] if shape.closer.strip() else []
+        if shape.spelling.wraps_each and shape.wrapper_closer.strip() and head.wrapped:
+            needed.append(Kind.WRAPPER_CLOSER)
+        while needed and (found := (yield from self._scanner.take(self._phrases.closing))):
+            if found.kind is Kind.WRAPPER_CLOSER:
+                self._closed = True
+                return needed == [Kind.WRAPPER_CLOSER]
+            if found.kind is needed[0]:
+                needed.pop(0)
+        return not needed or (yield from self._scanner.peek(_CUT)) is not None
+
+    def _next_head(self) -> Step[Found | None]:
+        """Pass closers, up to the head of another call in the same wrapper if there is one."""
+        scanner, phrases = self._scanner, self._phrases
+        while found := (yield from scanner.peek(phrases.closing if self._closed else phrases.after_call)):
+            if found.kind is Kind.CALL:
+                return found
+            scanner.consume(found)
+            self._closed |= found.kind is Kind.WRAPPER_CLOSER
+        return None

@@ -1,0 +1,76 @@
+"""Arguments written as elements within elements, so that the schema is needed at every depth."""
+
+from dataclasses import dataclass
+from functools import partial
+from json.encoder import encode_basestring
+
+from descant.formats import CallSpelling
+from descant.formats.patterns import split
+from descant.parse.literals import BROKEN, JSON, Outcome
+from descant.parse.loose import loosely
+from descant.parse.marks import Marks
+from descant.parse.phrases import SPACE, Choice, Kind, Option, Run, seq
+from descant.parse.raw_values import read_raw_value
+from descant.parse.scanner import Scanner, Sink, Step
+from descant.schema import Schema
+
+
+class NestedPhrases:
+    def __init__(self, spelling: CallSpelling, marks: Marks) -> None:
+        opener, closer = (loosely(part, marks) for part in split(spelling.argument, "value"))
+        self.item = spelling.item
+        self.tag = Choice([Option(Kind.CLOSER, seq(SPACE, closer)), Option(Kind.ARGUMENT, seq(SPACE, opener))])
+        self.value = Run([Option(Kind.CLOSER, closer)])
+
+
+@dataclass
+class _Element:
+    key: str
+    schema: Schema
+    closer: str
+    members: int = 0
+
+
+class NestedReader:
+    """element := opener (element* | value) closer"""
+
+    def __init__(self, scanner: Scanner, phrases: NestedPhrases, schema: Schema, sink: Sink) -> None:
+        self._scanner, self._phrases, self._sink = scanner, phrases, sink
+        self._open = [_Element("", schema, "}")]
+
+    def read(self) -> Step[Outcome]:
+        self._sink.write("{")
+        while found := (yield from self._scanner.peek(self._phrases.tag)):
+            if found.kind is Kind.ARGUMENT:
+                self._scanner.consume(found)
+                if not (yield from self._element(found["key"])):
+                    return BROKEN
+            elif len(self._open) > 1 and found["key"] in ("", self._open[-1].key):
+                self._scanner.consume(found)
+                self._sink.write(self._open.pop().closer)
+            else:
+                break
+        return Outcome(False, "".join(element.closer for element in reversed(self._open)))
+
+    def _element(self, key: str) -> Step[bool]:
+        parent, write = self._open[-1], self._sink.write
+        in_list = parent.closer == "]"
+        schema = parent.schema.item(parent.members) if in_list else parent.schema.member(key)
+        write((", " if parent.members else "") + ("" if in_list else f"{encode_basestring(key)}: "))
+        parent.members += 1
+        types = schema.types()
+        found = (yield from self._scanner.peek(self._phrases.tag)) if types & {"array", "object"} else None
+        if found and (found.kind is Kind.ARGUMENT or "string" not in types):
+            is_list = "array" in types and ("object" not in types or found["key"] == self._phrases.item)
+            self._open.append(_Element(key, schema, "]" if is_list else "}"))
+            write("[" if is_list else "{")
+            return True
+        return (yield from read_raw_value(self._scanner, types, JSON, self._sink, partial(self._copy, key)))
+
+    def _copy(self, key: str, sink: Sink) -> Step[bool]:
+        while (found := (yield from self._scanner.copy(self._phrases.value, sink))).kind is not Kind.END:
+            text = self._scanner.consume(found)
+            if found["key"] in ("", key):
+                return True
+            sink.write(text)
+        return False

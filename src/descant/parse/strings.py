@@ -1,0 +1,95 @@
+"""Quoted strings, rewritten as JSON strings while they are read."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from functools import lru_cache
+from json.encoder import encode_basestring
+
+from descant.events import ArgumentsDelta, Repair
+from descant.parse.marks import SURROGATES
+from descant.parse.phrases import Kind, Option, Phrase, Run, chars, either, exact, seq
+from descant.parse.scanner import Scanner, Sink, Step
+
+_HEX = "0-9a-fA-F"
+_HIGH = "[dD][89abAB]"
+# The escapes that Python and JSON share pass as they are. A surrogate pair passes whole, so that no delta splits it.
+_SHARED_ESCAPE = rf'\\["\\bfnrt]|\\u(?!{_HIGH})[{_HEX}]{{4}}|\\u{_HIGH}[{_HEX}]{{2}}\\u[{_HEX}]{{4}}'
+_UNICODE = seq(exact("\\u"), chars(_HEX, 4, 4))
+_JSON_ESCAPE = either(seq(_UNICODE, _UNICODE), _UNICODE, exact("\\'"), exact("\\"))
+_PYTHON_ESCAPE = either(
+    seq(_UNICODE, _UNICODE),
+    _UNICODE,
+    seq(exact("\\U"), chars(_HEX, 8, 8)),
+    seq(exact("\\x"), chars(_HEX, 2, 2)),
+    seq(exact("\\N{"), chars(r"A-Za-z0-9 \-", 1, 88), exact("}")),
+    seq(exact("\\"), either(chars("0-7", 1, 3), chars(r"'av\n"))),
+    exact("\\"),
+)
+_LETTER_ESCAPES = {"'": "'", "a": "\a", "v": "\v", "\n": ""}
+_NEEDS_ESCAPING = chars(f'"\\\\\0-\x1f\ud802-{SURROGATES[-1]}')
+
+
+def escaped(text: str) -> str:
+    """Text as it stands inside a JSON string."""
+    return encode_basestring(text)[1:-1]
+
+
+def escaped_delta(text: str) -> ArgumentsDelta:
+    return ArgumentsDelta(encode_basestring(text)[1:-1])
+
+
+def escaping(sink: Sink) -> Sink:
+    """The sink for raw text inside a JSON string."""
+    write = sink.write
+    return Sink(lambda text: write(encode_basestring(text)[1:-1]), sink.delta and escaped_delta)
+
+
+@lru_cache(maxsize=512)
+def quoted_run(opener: str, python: bool, breaks: Phrase) -> Run:
+    """A string's content. `opener` is its quote, perhaps tripled or after an `r`; `breaks` ends it unclosed."""
+    quote = opener.lstrip("r")
+    stops = [Option(Kind.CLOSER, exact(quote)), Option(Kind.BREAK, breaks)]
+    if quote != opener:
+        backslash = seq(exact("\\"), chars("\\\\\"'", 0, 1))
+        return Run([*stops, Option(Kind.DATA, either(backslash, _NEEDS_ESCAPING))])
+    if python or quote != '"':
+        return Run([*stops, Option(Kind.ESCAPE, _PYTHON_ESCAPE), Option(Kind.DATA, _NEEDS_ESCAPING)], _SHARED_ESCAPE)
+    stops += [Option(Kind.ESCAPE, _JSON_ESCAPE), Option(Kind.DATA, _NEEDS_ESCAPING)]
+    return Run(stops, _SHARED_ESCAPE + r"|\\/")
+
+
+def read_quoted(scanner: Scanner, run: Run, sink: Sink, note: Callable[[Repair], None]) -> Step[bool]:
+    """Read from after the opening quote. An open string is never closed: the result is then false."""
+    sink.write('"')
+    while True:
+        found = yield from scanner.copy(run, sink)
+        if found.kind in (Kind.END, Kind.BREAK):
+            return False
+        text = scanner.consume(found)
+        if found.kind is Kind.CLOSER:
+            sink.write('"')
+            return True
+        if found.kind is Kind.DATA:
+            sink.write(escaped(text))
+            if text < " ":
+                note("control_character")
+        elif text.startswith("\\u"):
+            sink.write(text)
+        else:
+            sink.write(escaped(_unescape(text)))
+            note("escape")
+
+
+def _unescape(escape: str) -> str:
+    """What a Python escape means. One that means nothing keeps its backslash, as in Python."""
+    body = escape[1:]
+    try:
+        if body[:1] in ("x", "U"):
+            char = chr(int(body[1:], 16))
+            return escape if re.match(f"[{SURROGATES}]", char) else char
+        if body[:1] == "N":
+            return unicodedata.lookup(body[2:-1])
+        return _LETTER_ESCAPES[body] if body in _LETTER_ESCAPES else chr(int(body, 8))
+    except (KeyError, ValueError, OverflowError):
+        return escape
