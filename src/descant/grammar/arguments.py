@@ -1,0 +1,107 @@
+"""A call's arguments, in each of the five syntaxes."""
+
+from typing import Protocol
+
+from descant.formats import CallSpelling
+from descant.formats.patterns import fill, split
+from descant.formats.writer import type_label
+from descant.grammar import containers
+from descant.grammar.markers import Markers
+from descant.grammar.nodes import NOTHING, Node, Rules, choice, lexeme, sequence
+from descant.grammar.shapes import Shape
+from descant.grammar.values import Gemma, Json, Python, bare_key
+
+
+class Syntax(Protocol):
+    def arguments(self, shape: Shape) -> Node:
+        """An object's members as a call's arguments, without the brackets around them."""
+
+
+def syntax_of(spelling: CallSpelling, rules: Rules, markers: Markers) -> Syntax:
+    match spelling.syntax:
+        case "json":
+            return Json(rules)
+        case "python":
+            return Python(rules, spelling.quote)
+        case "gemma" if spelling.quotes_all:
+            return _AllQuoted(spelling, rules, markers)
+        case "gemma":
+            return Gemma(rules, markers, spelling.quote)
+        case "tags" | "nested":
+            # The parser can take any of these for markup, so a raw value must hold none of them.
+            patterns = [*split(spelling.argument, "value"), split(spelling.call, "arguments")[1], spelling.escape]
+            return _Tags(spelling, rules, markers, spelling.argument, list(map(markers.first, patterns)))
+
+
+class _Tags:
+    """One `argument` after another, with strings raw."""
+
+    separator = ""
+
+    def __init__(self, spelling: CallSpelling, rules: Rules, markers: Markers, argument: str, ends: list[str]) -> None:
+        self._spelling, self._rules, self._markers, self._avoid = spelling, rules, markers, markers.avoiding(ends)
+        self._literals = Python(rules, "'") if spelling.values == "python" else Json(rules)
+        self._opener, closer = split(argument, "value")
+        # A value's node takes in the start of its closer, since that is what ends free text.
+        self._end, self._closer = markers.cut(closer, self._avoid)
+
+    def arguments(self, shape: Shape) -> Node:
+        named = list(shape.members())
+        other = self._argument(bare_key([key for key, _, _ in named]), shape.other_members())
+        nodes = [(self._argument(lexeme(key), shapes), required) for key, required, shapes in named]
+        return containers.members(self._rules, nodes, other, self.separator)
+
+    def _argument(self, key: Node, shapes: list[Shape]) -> Node:
+        by_label: dict[str, list[Shape]] = {}
+        for shape in shapes:
+            label = type_label(self._spelling, shape.kind) if "{type}" in self._spelling.argument else ""
+            by_label.setdefault(label, []).append(shape)
+        return choice(
+            sequence(
+                self._markers.spell(fill(self._opener, type=label), key=key),
+                choice(map(self._value, alike)),
+                self._markers.spell(fill(self._closer, type=label), key=key),
+            )
+            for label, alike in by_label.items()
+        )
+
+    def _value(self, shape: Shape) -> Node:
+        return self._rules.define((self, shape), lambda: self._value_body(shape))
+
+    def _value_body(self, shape: Shape) -> Node:
+        if shape.kind == "string":
+            return self._string(shape)
+        if self._spelling.syntax == "nested" and shape.kind == "object":
+            return sequence(self.arguments(shape), self._end)
+        if self._spelling.syntax == "nested" and shape.kind == "array":
+            key = lexeme(self._spelling.item)
+            items = containers.items(self._rules, shape, lambda shapes: self._argument(key, shapes), "")
+            return sequence(items, self._end)
+        return sequence(self._literals.of_shape(shape), self._end)
+
+    def _string(self, shape: Shape) -> Node:
+        if shape.constants is not None:
+            return sequence(choice(map(self._constant, shape.constants)), self._end)
+        raw = self._markers.until(self._end, self._avoid, shape.string())
+        if not self._spelling.escape:
+            return raw
+        opener, closer = split(self._spelling.escape, "value")
+        escaped = self._markers.until(closer, self._markers.avoiding([closer]), shape.string())
+        return choice([raw, sequence(self._markers.literal(opener), escaped, self._end)])
+
+    def _constant(self, text: str) -> Node:
+        raw = NOTHING if any(marker in text for marker in self._avoid) else lexeme(text)
+        opener, closer = split(self._spelling.escape, "value")
+        if not self._spelling.escape or closer in text:
+            return raw
+        return choice([raw, sequence(self._markers.literal(opener), lexeme(text), self._markers.literal(closer))])
+
+
+class _AllQuoted(_Tags):
+    """Gemma's members with every value between quotes, which makes each one a raw value."""
+
+    separator = ","
+
+    def __init__(self, spelling: CallSpelling, rules: Rules, markers: Markers) -> None:
+        argument = f"{{key}}:{spelling.quote}{{value}}{spelling.quote}"
+        super().__init__(spelling, rules, markers, argument, [spelling.quote])

@@ -1,0 +1,114 @@
+"""Lark, as llguidance reads it.
+
+Its lexer takes the longest match and never goes back. Three things here follow from that: free text and the marker
+that ends it are one terminal; a key, a name or a scalar is one terminal; and fixed text is cut into markers, words and
+single characters, so that no piece of one option runs on into what follows another.
+"""
+
+import json
+import re
+
+from descant.grammar.nodes import (
+    Chars,
+    Choice,
+    ClientLark,
+    Grammar,
+    Lexeme,
+    Literal,
+    Node,
+    Repeat,
+    Rule,
+    Sequence,
+    Text,
+    Token,
+    leaves,
+    quantifier,
+)
+from descant.grammar.validation import runs_on
+
+_ANY_TEXT = "(?s:.*)"
+
+
+def write_lark(grammar: Grammar) -> str:
+    return _Writer(grammar).source()
+
+
+class _Writer:
+    def __init__(self, grammar: Grammar) -> None:
+        self._bodies = {"start": grammar.start} | {f"r{number}": body for number, body in grammar.rules.items()}
+        self._names: dict[str, str] = {}
+        sets = {leaf.avoid for body in self._bodies.values() for leaf in leaves(body) if isinstance(leaf, Text)}
+        markers = sorted({marker for avoid in sets for marker in avoid}, key=len, reverse=True)
+        self._pieces = re.compile("|".join([*map(re.escape, markers), r'<[^\s<>]*>|"\w+"|\w+|.']), re.DOTALL)
+        self._texts = {avoid: self._name("T", _free_text(avoid)) for avoid in sorted(sets)}
+
+    def source(self) -> str:
+        lines = [f"{name}: {self._expression(body)}" for name, body in self._bodies.items()]
+        return "\n".join(lines + [f"{name}: {definition}" for definition, name in self._names.items()]) + "\n"
+
+    def _name(self, prefix: str, definition: str) -> str:
+        return self._names.setdefault(definition, f"{prefix}{len(self._names)}")
+
+    def _expression(self, node: Node) -> str:
+        match node:
+            case Literal(text):
+                return " ".join(map(_string, self._pieces.findall(text)))
+            case Token(token):
+                return f"<[{token}]>"
+            case Rule(number):
+                return f"r{number}"
+            case Sequence(items):
+                return " ".join(map(self._expression, items)) or '""'
+            case Choice(options):
+                return f"({' | '.join(map(self._expression, options))})"
+            case Repeat(item):
+                return f"({self._expression(item)}){quantifier(node)}"
+            case Lexeme(Literal(text), None):
+                return _string(text)
+            case Text():
+                return self._text(node)
+            case _:
+                return self._name("T", _terminal(node))
+
+    def _text(self, node: Text) -> str:
+        end = f" {_string(node.end)}" if node.end else ""
+        if isinstance(node.content, ClientLark) and not runs_on(node.content.definition, node.end):
+            return self._name("client", f"%lark {{\n{node.content.definition}\n}}") + end
+        text = self._texts[node.avoid]
+        if isinstance(node.content, Lexeme):
+            text = f"({text} & {_terminal(node.content)})"
+        return self._name("T", text + end)
+
+
+def _string(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _free_text(avoid: tuple[str, ...]) -> str:
+    markers = "|".join(_regex(Literal(marker)) for marker in avoid)
+    return f"/{_ANY_TEXT}/ & ~/{_ANY_TEXT}({markers}){_ANY_TEXT}/" if avoid else f"/{_ANY_TEXT}/"
+
+
+def _terminal(node: Node) -> str:
+    parts = (node.body, node.also) if isinstance(node, Lexeme) else (node,)
+    return " & ".join(f"/{_regex(part)}/" for part in parts if part is not None)
+
+
+def _regex(node: Node) -> str:
+    match node:
+        case Literal(text):
+            return "".join(_character(ord(character)) for character in text)
+        case Chars(ranges):
+            return f"[{''.join('-'.join(map(_character, sorted({*ends}))) for ends in ranges)}]"
+        case Sequence(items):
+            return "".join(map(_regex, items)) or "()"
+        case Choice(options):
+            return f"({'|'.join(map(_regex, options))})" if options else r"[^\s\S]"
+        case Repeat(item):
+            return (_regex(item) if isinstance(item, Chars | Choice) else f"({_regex(item)})") + quantifier(node)
+        case _:
+            raise TypeError(f"a lexeme cannot hold {node}")
+
+
+def _character(point: int) -> str:
+    return chr(point) if point < 128 and chr(point).isalnum() else f"\\x{{{point:x}}}"

@@ -1,0 +1,58 @@
+"""A format's fixed text as nodes, with the control tokens in it bound by id."""
+
+import re
+from collections.abc import Iterable
+
+from descant.formats import Format
+from descant.formats.patterns import pieces
+from descant.grammar.nodes import Content, Literal, Node, Text, Token, sequence
+from descant.tokens import TokenTable
+
+_TAG = re.compile(r"[^\s>]*<[^\s>]+>|\[/?[A-Z_]+\]")
+
+
+class Markers:
+    def __init__(self, format: Format, tokens: TokenTable) -> None:
+        fixed = "\0".join([*format.literals(), *format.stop])
+        self._ids = {text: token for text, token in tokens.controls.items() if text.strip() and text in fixed}
+        longest_first = sorted(self._ids, key=len, reverse=True)
+        self._control = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+        self.stops = [Token(token) for token in sorted(tokens.stop_ids)]
+
+    def spell(self, pattern: str, **fillers: Node) -> Node:
+        """A pattern, with a node in place of each placeholder."""
+        parts: list[Node] = []
+        for position, piece in enumerate(pieces(pattern)):
+            parts.append(fillers[piece] if position % 2 else self.literal(piece))
+        return sequence(*parts)
+
+    def literal(self, text: str) -> Node:
+        parts = enumerate(self._control.split(text))
+        return sequence(*(Token(self._ids[part]) if position % 2 else Literal(part) for position, part in parts))
+
+    def first(self, pattern: str) -> str:
+        """The marker that a pattern starts with: up to a control token, a whole tag, or else up to a placeholder."""
+        text = pieces(pattern)[0].strip()
+        ends = [found.end() for found in (self._control.search(text), _TAG.match(text)) if found]
+        return text[: min(ends, default=len(text))]
+
+    def is_tag(self, marker: str) -> bool:
+        """Whether `marker` is plainly markup, and not something that prose or JSON might hold."""
+        return bool(marker.startswith("<") or self._control.search(marker) or _TAG.match(marker))
+
+    def avoiding(self, markers: Iterable[str]) -> tuple[str, ...]:
+        """What text must not hold to be free of `markers` and of the format's control tokens."""
+        return tuple(
+            sorted({*self._ids, *(marker for marker in markers if marker and not self._control.search(marker))})
+        )
+
+    def cut(self, closer: str, avoid: tuple[str, ...]) -> tuple[str, str]:
+        """The start of `closer` that tells it from free text (up to a token, or through a marker), and the rest."""
+        plain = self._control.split(pieces(closer)[0])[0]
+        end = min((plain.index(marker) + len(marker) for marker in avoid if marker in plain), default=len(plain))
+        return closer[:end], closer[end:]
+
+    def until(self, closer: str, avoid: tuple[str, ...], content: Content = None) -> Node:
+        """Free text and then `closer`, whose first marker must be among `avoid`."""
+        end, rest = self.cut(closer, avoid)
+        return sequence(Text(avoid, end, content), self.literal(rest))

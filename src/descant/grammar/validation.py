@@ -1,0 +1,124 @@
+"""Checks after the fact. They stand behind every grammar, for whatever an engine or a dialect could not enforce."""
+
+import json
+import random
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import jsonschema_rs
+
+from descant.conversation import InputGrammar
+from descant.errors import RequestError
+
+if TYPE_CHECKING:
+    from llguidance import LLMatcher, LLTokenizer
+
+_LONGEST_PROBLEM = 300
+
+
+class Validator:
+    """A JSON Schema, ready to judge values. An invalid one is a RequestError that names `param`."""
+
+    def __init__(self, schema: Any, param: str) -> None:
+        try:
+            self._validator = _compile(json.dumps(schema, allow_nan=False))
+        except (ValueError, RecursionError, jsonschema_rs.ReferencingError) as error:
+            raise RequestError(f"not a valid JSON Schema: {_describe(error)}", param=param) from None
+
+    def problem(self, json_text: str) -> str | None:
+        """The first way in which a JSON text fails the schema, or None."""
+        try:
+            self._validator.validate(json.loads(json_text, parse_constant=_refuse_constant))
+        except jsonschema_rs.ValidationError as error:
+            return _describe(error)
+        except (ValueError, RecursionError) as error:
+            return f"not valid JSON: {_describe(error)}"
+        return None
+
+
+@lru_cache(maxsize=512)
+def _compile(schema_text: str) -> jsonschema_rs.Validator:
+    schema = json.loads(schema_text)
+    if not isinstance(schema, dict | bool):
+        raise ValueError("expected an object")
+    return jsonschema_rs.validator_for(schema, retriever=_refuse_to_fetch)
+
+
+def _refuse_to_fetch(address: str) -> NoReturn:
+    raise ValueError("a $ref must point inside the schema")
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a JSON number")
+
+
+def _describe(error: Exception) -> str:
+    message = str(getattr(error, "message", error))
+    if len(message) > _LONGEST_PROBLEM:  # the message quotes the value, and gives the cause after it
+        message = f"{message[: _LONGEST_PROBLEM // 2]}…{message[-_LONGEST_PROBLEM // 2 :]}"
+    path = "".join(f"/{step}" for step in getattr(error, "instance_path", ()))
+    return f"at {path}, {message}" if path else message
+
+
+def check_input_grammar(grammar: InputGrammar, param: str) -> None:
+    if problem := _matcher(grammar).get_error():
+        raise RequestError(f"not a valid {grammar.syntax} grammar: {_first_line(problem)}", param=param)
+
+
+def input_problem(grammar: InputGrammar, text: str) -> str | None:
+    """How a custom tool's input fails its grammar, or None."""
+    check_input_grammar(grammar, "tools")
+    matcher, data = _matcher(grammar).deep_copy(), text.encode(errors="replace")
+    taken = matcher.try_consume_tokens(list(data))
+    if taken < len(data):
+        position = len(data[:taken].decode(errors="ignore"))
+        return f"the input leaves its grammar at character {position}: {text[position : position + 20]!r}"
+    return None if matcher.is_accepting() else "the input ends before its grammar is complete"
+
+
+def lark_problem(source: str) -> str | None:
+    from llguidance import LLMatcher
+
+    return _first_line(LLMatcher.validate_grammar(LLMatcher.grammar_from_lark(source))) or None
+
+
+def runs_on(definition: str, closer: str) -> bool:
+    """Whether a client's Lark grammar can take `closer` for more input, so that llguidance would never leave it.
+
+    This asks at the end of a few short inputs. It finds the usual case, a last terminal that matches any text.
+    """
+    chooser = random.Random(0)
+    for _ in range(8 if closer else 0):
+        matcher = _matcher(InputGrammar("lark", definition)).deep_copy()
+        for _ in range(200):
+            if matcher.is_accepting() and matcher.validate_tokens(list(closer.encode())) > _layout_length(closer):
+                return True
+            allowed = [byte for byte, bias in enumerate(matcher.compute_logit_bias()[:128]) if bias]
+            if not allowed:
+                break
+            matcher.consume_token(10 if 10 in allowed and chooser.random() < 0.3 else chooser.choice(allowed))
+    return False
+
+
+def _layout_length(closer: str) -> int:
+    return len(closer) - len(closer.lstrip())
+
+
+def _first_line(message: str) -> str:
+    return message.strip().partition("\n")[0][:_LONGEST_PROBLEM]
+
+
+@lru_cache(maxsize=64)
+def _matcher(grammar: InputGrammar) -> "LLMatcher":
+    """A matcher over single bytes, at its start. Copy it before use."""
+    from llguidance import LLMatcher
+
+    read = LLMatcher.grammar_from_lark if grammar.syntax == "lark" else LLMatcher.grammar_from_regex
+    return LLMatcher(_bytes_tokenizer(), read(grammar.definition.encode(errors="replace").decode()), log_level=0)
+
+
+@cache
+def _bytes_tokenizer() -> "LLTokenizer":
+    from llguidance import LLTokenizer
+
+    return LLTokenizer("byte")
