@@ -21,8 +21,7 @@ def arrange(messages: Sequence[Message], instructions: str, traits: Traits, tool
     """`instructions` are Descant's own, and go at the end of the system message."""
     system, rest = _place_system(messages, instructions, traits)
     rest = list(_write_loops(rest, traits, tool_prompt))
-    if not all(message.content or message.calls or message.role != "assistant" for message in rest):
-        rest = [m for m in rest if m.content or m.calls or m.role != "assistant" or traits.takes_empty_answer]
+    rest = [message for message in rest if not _is_empty_answer(message) or traits.takes_empty_answer]
     if system and not (traits.always_writes_system or (traits.has_system_role and _ends_with_user(rest))):
         system, rest = [], _prepend_user(_merge(system), rest)
     if (not rest or rest[0].role != "user") and traits.needs_user_first:
@@ -124,6 +123,10 @@ def _alternate(messages: list[Message]) -> list[Message]:
 def _prepend_user(message: Message, rest: list[Message]) -> list[Message]:
     joined = 1 if rest and rest[0].role == "user" else 0
     return [_merge([Message("user", message.content), *rest[:joined]]), *rest[joined:]]
+
+
+def _is_empty_answer(message: Message) -> bool:
+    return message.role == "assistant" and not (message.content or message.calls or message.reasoning)
 
 
 def _ends_with_user(messages: Sequence[Message]) -> bool:

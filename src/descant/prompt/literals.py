@@ -13,12 +13,13 @@ from jinja2 import nodes
 from jinja2.visitor import NodeTransformer
 
 MARK_FILTER = "_mark"
+ROLE_FILTER = "_role"
 
 
 def mark_literals(tree: nodes.Template, mark: Callable[[str], str], own_variables: Collection[str]) -> frozenset[str]:
     """Rewrite `tree` in place. Returns the variables that markers are built from, which no client may set."""
     marker = _AssemblyMarker(_Ownership(tree, own_variables))
-    marker.visit(tree)
+    _RoleChecker().visit(marker.visit(tree))
     for node in tree.find_all((nodes.Const, nodes.TemplateData)):
         if isinstance(node, nodes.TemplateData):
             node.data = mark(node.data)
@@ -48,12 +49,12 @@ class _Ownership:
                 return True
             case nodes.Name():
                 return node.name in self._own
-            case nodes.Getattr(attr="role") | nodes.Getitem(arg=nodes.Const(value="role")):
-                return True  # one of five fixed words
+            case nodes.Getattr() | nodes.Getitem() if _is_role(node):
+                return True
             case nodes.CondExpr():
                 return self.holds(node.expr1) and (node.expr2 is None or self.holds(node.expr2))
-            case nodes.Filter(node=None):
-                return False
+            case nodes.Filter(node=None) | nodes.List():
+                return False  # a filter block reads its body, and a list can be appended to
             case nodes.Expr() | nodes.Keyword() | nodes.Pair():
                 children = list(node.iter_child_nodes())
                 return bool(children) and all(map(self.holds, children))
@@ -65,9 +66,7 @@ class _Ownership:
     def _read(self, node: nodes.Node) -> None:
         if isinstance(node, nodes.Assign) and isinstance(node.target, nodes.Name):
             self._read(node.node)
-            # A list or a dict can be filled later, with anything.
-            mutable = isinstance(node.node, nodes.List | nodes.Dict)
-            self._sources[node.target.name].append(None if mutable else node.node)
+            self._sources[node.target.name].append(node.node)
             return
         if isinstance(node, nodes.Macro):
             for parameter in node.args:
@@ -120,8 +119,25 @@ class _AssemblyMarker(NodeTransformer):
         return rewritten
 
     def _marked(self, node: nodes.Expr) -> nodes.Expr:
-        self.variables.update(name.name for name in node.find_all(nodes.Name))
+        self.variables.update(name.name for name in node.find_all(nodes.Name) if self._own(name))
         return apply_filter(MARK_FILTER, node)
+
+
+class _RoleChecker(NodeTransformer):
+    """A role counts as own because it is one of five words. This holds a `role` from anywhere else to the same five."""
+
+    def visit_Getattr(self, node: nodes.Expr) -> nodes.Node:
+        self.generic_visit(node)
+        return apply_filter(ROLE_FILTER, node) if _is_role(node) else node
+
+    visit_Getitem = visit_Getattr
+
+
+def _is_role(node: nodes.Node) -> bool:
+    match node:
+        case nodes.Getattr(attr="role") | nodes.Getitem(arg=nodes.Const(value="role")):
+            return True
+    return False
 
 
 def _summands(node: nodes.Expr) -> Iterator[nodes.Expr]:

@@ -1,12 +1,12 @@
 """Marks: how a prompt's own markers are told from the same spelling in a client's text.
 
-Inside a `str`, each marker is stood for by one lone surrogate, which real text never holds. Only the template's literals
+Inside a `str`, each marker is stood for by one lone surrogate, which real text never holds. Only a template's literals
 and Descant's own words are marked, and every client string is scrubbed of surrogates, so no client can write a mark.
 """
 
 import re
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -73,7 +73,7 @@ def scrub(value: Any) -> Any:
 def _scrubbed(value: Any) -> Any:
     if isinstance(value, str):
         return scrub_text(value)
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {_scrubbed(key): _scrubbed(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_scrubbed(item) for item in value]

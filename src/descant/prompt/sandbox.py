@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Mapping
 from datetime import datetime
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 import jinja2
 from jinja2 import nodes
@@ -12,12 +12,13 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
-from descant.conversation import JsonObject
+from descant.conversation import JsonObject, Role
 from descant.errors import ModelError, RequestError
-from descant.prompt.literals import MARK_FILTER, apply_filter, mark_literals
+from descant.prompt.literals import MARK_FILTER, ROLE_FILTER, apply_filter, mark_literals
 from descant.prompt.marks import Marks, scrub
 
 _SCRATCH_FILTER = "_scratch"
+_ROLES = get_args(Role)
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 
 
@@ -86,6 +87,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         self.globals.update(raise_exception=_raise_exception, strftime_now=_strftime_now)
         self.filters.update(tojson=_to_json, from_json=_from_json)
         self.filters[_SCRATCH_FILTER] = _Scratch
+        self.filters[ROLE_FILTER] = _checked_role
         self.filters[MARK_FILTER] = lambda value: marks.mark(value) if type(value) is str else value
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
@@ -96,6 +98,12 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
         return super().getattr(obj, attribute)
+
+
+def _checked_role(role: Any) -> Any:
+    if role in _ROLES or isinstance(role, jinja2.Undefined):
+        return role
+    raise jinja2.TemplateError(f"a role must be one of {', '.join(_ROLES)}")
 
 
 def _raise_exception(message: str) -> NoReturn:

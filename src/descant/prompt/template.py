@@ -60,6 +60,9 @@ class ChatTemplate:
         if not conversation.continue_final_message:
             return self._render(conversation, add_generation_prompt)
         *earlier, last = conversation.messages
+        if last.role != "assistant" or last.calls:
+            cause = "the last message must be the assistant's, without calls"
+            raise RequestError(cause, param="continue_final_message")
         text = self._render(replace(conversation, messages=(*earlier, _with_cut(last))), False)
         before, cut, after = text.rpartition(CUT)
         if not cut:
@@ -108,9 +111,11 @@ class ChatTemplate:
         if conversation.reasoning_effort and not (thinking is False and "reasoning_effort" in options):
             options["reasoning_effort"] = conversation.reasoning_effort
         for name in conversation.template_kwargs:
-            if name in _RESERVED or name in self._special_tokens or name in self._program.marker_variables:
+            if name in _RESERVED or name in self._special_tokens:
                 raise RequestError("this variable cannot be set by a request", param=f"chat_template_kwargs.{name}")
-        return options | conversation.template_kwargs
+        options |= conversation.template_kwargs
+        # The template sets these before it reads them, and builds markers from them.
+        return {name: value for name, value in options.items() if name not in self._program.marker_variables}
 
 
 @lru_cache(maxsize=8)

@@ -17,7 +17,9 @@ _THINKING_SWITCHES: tuple[tuple[str, Any, Any], ...] = (
     ("thinking", True, False),
     ("reasoning", True, False),
     ("thinking_mode", "enabled", "disabled"),
+    ("disable_reasoning", False, True),
     ("reasoning_effort", "high", "no_think"),
+    ("reasoning_effort", "high", "low"),
     ("thinking_budget", -1, 0),
 )
 
@@ -127,7 +129,7 @@ class Traits:
     def thinking_switch(self) -> tuple[str, Any, Any]:
         messages = message_dicts([_USER], self.shape)
         for name, on, off in _THINKING_SWITCHES:
-            if name in self._program.variables:
+            if name in self._program.variables and (not isinstance(off, str) or off in self._program.words):
                 texts = {self._run(messages, self.no_tools, **{name: value}) for value in (on, off)}
                 if len(texts) == 2 and all(texts):
                     return name, on, off
@@ -137,10 +139,10 @@ class Traits:
         if shape.reasoning_field:
             return shape
         thinking = replace(_ANSWER, reasoning=_THOUGHT)
-        cases = ([_USER, replace(_CALLING, reasoning=_THOUGHT), _RESULT], [_USER, thinking])
+        cases = (([_USER, replace(_CALLING, reasoning=_THOUGHT), _RESULT], True), ([_USER, thinking], False))
         for field in REASONING_FIELDS:
             tried = replace(shape, reasoning_field=field)
-            texts = (self._render(case, tried, enable_thinking=True) for case in cases)
+            texts = (self._render(case, tried, enable_thinking=True, add_generation_prompt=go) for case, go in cases)
             # A template that knows no parts prints the whole structure, quotes and all.
             if any(_THOUGHT in text and f"{_THOUGHT}'" not in text and f'{_THOUGHT}"' not in text for text in texts):
                 return replace(tried, reasoning_required=not self._render([_USER, _ANSWER, _OTHER_USER], tried))
