@@ -26,7 +26,8 @@ class Adapter(ABC):
 
     name: ClassVar[str]
     path: ClassVar[str]
-    reader: ClassVar[Callable[[TokenTable, EngineRequest], Reader]]
+    ping_path: ClassVar[str]  # a GET that costs the server nothing
+    reader: ClassVar[type[Reader]]
     dialects: ClassVar[Mapping[str | None, Dialect]]  # by grammar backend; None is the engine's usual one
     sampling: ClassVar[frozenset[str]] = frozenset(Sampling.__struct_fields__)
 

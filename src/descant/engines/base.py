@@ -47,6 +47,10 @@ class Batch(Struct, gc=False):
 
 
 class Engine(Protocol):
+    @property
+    def ready(self) -> bool:
+        """Whether requests can be served now. It does no I/O, and is false before `start` and after `close`."""
+
     async def start(self, tokens: TokenTable, encode: Callable[[str], list[int]]) -> EngineInfo:
         """Get ready to serve, or raise SetupError.
 

@@ -1,5 +1,6 @@
 """HTTP to one engine server."""
 
+import contextlib
 from typing import TypeVar
 
 import aiohttp
@@ -54,6 +55,11 @@ class Client:
             return msgspec.json.decode(content, type=shape)
         except (ValueError, RecursionError):
             raise SetupError(f"{self.url}{path} gave an unexpected answer; is --engine right?") from None
+
+    async def ping(self, path: str) -> None:
+        """Raises UnavailableError unless the server answers. A proxy may well hide the route."""
+        with contextlib.suppress(SetupError):
+            await self.ask(path, msgspec.Raw)
 
     async def post(self, path: str, body: bytes) -> aiohttp.ClientResponse:
         """The caller closes the response."""

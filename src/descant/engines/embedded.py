@@ -57,7 +57,11 @@ class EmbeddedEngine(RemoteEngine):
         }
         self.process: asyncio.subprocess.Process | None = None
         self._supervisor: asyncio.Task[None] | None = None
-        self._ready = asyncio.Event()
+        self._loaded = asyncio.Event()
+
+    @property
+    def ready(self) -> bool:
+        return self._loaded.is_set() and super().ready
 
     async def start(self, tokens: TokenTable, encode: Callable[[str], list[int]]) -> EngineInfo:
         try:
@@ -80,7 +84,7 @@ class EmbeddedEngine(RemoteEngine):
         member = await super()._choose(request, tried)
         try:
             async with asyncio.timeout(self._options.start_timeout):
-                await self._ready.wait()
+                await self._loaded.wait()
         except TimeoutError:
             raise EngineError("the embedded engine has crashed and is not back yet") from None
         return member
@@ -102,7 +106,7 @@ class EmbeddedEngine(RemoteEngine):
             line = raw.decode(errors="replace").strip()
             if line.startswith(embedded_child.READY):
                 self._client.point_at(line.removeprefix(embedded_child.READY))
-                self._ready.set()
+                self._loaded.set()
                 return process.stdout
             last_lines.append(line)
         status = await self._end_child()
@@ -112,7 +116,7 @@ class EmbeddedEngine(RemoteEngine):
         while True:
             while await output.read(_LINE_BYTES):  # dropped, because llama.cpp's errors quote requests
                 pass
-            self._ready.clear()
+            self._loaded.clear()
             logger.error("the embedded engine ended with status %s; restarting it", await self._end_child())
             output = await self._relaunch()
 

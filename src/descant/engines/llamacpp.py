@@ -163,6 +163,7 @@ class _Tokenized(Struct):
 class LlamaCpp(Adapter):
     name = "llamacpp"
     path = "/completion"
+    ping_path = "/health"
     reader = LlamaCppReader
     # A build without llguidance aborts on a Lark grammar, and no route tells the two apart.
     dialects: ClassVar[dict[str | None, Dialect]] = {None: "gbnf", "gbnf": "gbnf", "llguidance": "lark"}

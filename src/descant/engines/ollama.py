@@ -73,6 +73,7 @@ class _Shown(Struct):
 class Ollama(Adapter):
     name = "ollama"
     path = "/api/generate"
+    ping_path = "/api/version"
     reader = OllamaReader
     dialects: ClassVar[dict[str | None, Dialect]] = {None: "json_schema"}
     sampling = Adapter.sampling - {"logit_bias"}

@@ -23,6 +23,7 @@ class _Tokenized(Struct):
 
 
 class OpenAiRoutes(Adapter):
+    ping_path = "/v1/models"  # SGLang's /health generates a token
     dialects: ClassVar[dict[str | None, Dialect]] = {
         None: "structural_tag",
         "xgrammar": "structural_tag",

@@ -22,7 +22,7 @@ logger = logging.getLogger("descant")
 _LOAD_FACTOR = 1.25
 _LOAD_SLACK = 2  # a few requests more than the others have is not worth a cold prefix
 _POLL_SECONDS = 0.25
-_RECHECK_SECONDS = 2.0
+_WATCH_SECONDS = 2.0
 
 
 @dataclass(eq=False)
@@ -30,13 +30,17 @@ class Member:
     adapter: Adapter
     running: int = 0
     trusted: bool = False  # it has passed the start-up checks, and has not failed them since
-    down_since: float | None = None
-    check: asyncio.Task[None] | None = None
+    up: bool = False
 
 
 class Pool:
     def __init__(self, adapters: Sequence[Adapter]) -> None:
         self.members = [Member(adapter) for adapter in {adapter.client.url: adapter for adapter in adapters}.values()]
+        self._watchers: list[asyncio.Task[None]] = []
+
+    @property
+    def ready(self) -> bool:
+        return any(member.up for member in self.members)
 
     async def start(self, tokens: TokenTable, encode: Callable[[str], list[int]], timeout: float) -> None:
         """Wait until at least one server is up. One that is set up wrongly is an error even so."""
@@ -52,37 +56,35 @@ class Pool:
             problems = await self._connect_all()
         for problem in problems:
             logger.warning("starting without %s", problem)
+        self._watchers = [asyncio.create_task(self._watch(member)) for member in self.members]
 
     def choose(self, affinity: int, tried: Sequence[Member]) -> Member:
         """The best server that is up. Failing that, one that was up once: it may be back."""
         trusted = [member for member in self.members if member.trusted]
         if not trusted:
-            self._recheck(self.members)
             raise UnavailableError("no engine serves this model any more")
         fresh = [member for member in trusted if member not in tried] or trusted
-        chosen = _balance([member for member in fresh if member.down_since is None] or fresh, affinity)
-        self._recheck([member for member in self.members if member is not chosen])
-        return chosen
+        return _balance([member for member in fresh if member.up] or fresh, affinity)
 
     def has_other(self, tried: Sequence[Member]) -> bool:
         return any(member.trusted and member not in tried for member in self.members)
 
     def mark_down(self, member: Member, error: DescantError) -> None:
-        if member.down_since is None:
+        if member.up:
             logger.warning("the engine at %s is down: %s", member.adapter.client.url, error)
-        member.down_since = time.monotonic()
+        member.up = False
 
     def mark_up(self, member: Member) -> None:
-        if member.down_since is not None:
+        if not member.up and self._watchers:
             logger.info("the engine at %s is up", member.adapter.client.url)
-        member.down_since = None
+        member.up = member.trusted
 
     async def close(self) -> None:
-        checks = [member.check for member in self.members if member.check]
-        for check in checks:
-            check.cancel()
-        await asyncio.gather(*checks, return_exceptions=True)
-        for member in self.members:
+        members, self.members = self.members, []  # so that a request in flight does not retry
+        for watcher in self._watchers:
+            watcher.cancel()
+        await asyncio.gather(*self._watchers, return_exceptions=True)
+        for member in members:
             await member.adapter.client.close()
 
     async def _connect_all(self) -> list[str]:
@@ -91,7 +93,6 @@ class Pool:
         problems = []
         for member, result in zip(self.members, results, strict=True):
             if isinstance(result, UnavailableError):
-                member.down_since = time.monotonic()
                 problems.append(f"{member.adapter.client.url} ({result})")
             elif result is not None:
                 raise result
@@ -102,24 +103,20 @@ class Pool:
         member.trusted = True
         self.mark_up(member)
 
-    def _recheck(self, members: Sequence[Member]) -> None:
-        """Ask after lost servers in the background, so that no request waits on one."""
-        for member in members:
-            if member.down_since is None or member.check or time.monotonic() < member.down_since + _RECHECK_SECONDS:
-                continue
-            member.check = asyncio.create_task(self._check(member))
-
-    async def _check(self, member: Member) -> None:
-        try:
-            await self._connect(member)
-        except UnavailableError as error:
-            self.mark_down(member, error)
-        except SetupError as error:
-            logger.error("%s", error)
-            member.trusted = False
-            self.mark_down(member, error)
-        finally:
-            member.check = None
+    async def _watch(self, member: Member) -> None:
+        """Notice a loss without waiting for a request. A server that comes back may be another, so it is checked."""
+        adapter, complaint = member.adapter, ""
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            try:
+                await (adapter.client.ping(adapter.ping_path) if member.up else self._connect(member))
+                complaint = ""
+            except UnavailableError as error:
+                self.mark_down(member, error)
+            except SetupError as error:
+                member.trusted = member.up = False
+                if complaint != (complaint := str(error)):
+                    logger.error("%s", error)
 
 
 def _balance(members: Sequence[Member], affinity: int) -> Member:

@@ -29,6 +29,10 @@ class RemoteEngine:
         self._pool = Pool(adapters)
         self._options = options
 
+    @property
+    def ready(self) -> bool:
+        return self._pool.ready
+
     async def start(self, tokens: TokenTable, encode: Callable[[str], list[int]]) -> EngineInfo:
         try:
             await self._pool.start(tokens, encode, self._options.start_timeout)

@@ -42,6 +42,7 @@ class ReplayEngine:
         context_length: int | None = None,
     ) -> None:
         self.requests: list[EngineRequest] = []  # the latest ones, oldest first
+        self.ready = False
         self.running = 0
         self.cancelled = 0
         self._next_turn = script if callable(script) else _in_order(script)
@@ -52,6 +53,7 @@ class ReplayEngine:
 
     async def start(self, tokens: TokenTable, encode: Callable[[str], list[int]]) -> EngineInfo:
         self._tokens, self._encode = tokens, encode
+        self.ready = True
         sampling = frozenset(Sampling.__struct_fields__)
         return EngineInfo("replay", self._context_length, None, sampling, ignores_constraints=True)
 
@@ -77,7 +79,7 @@ class ReplayEngine:
         yield last
 
     async def close(self) -> None:
-        """There is nothing to release."""
+        self.ready = False
 
     def _ids(self, turn: Turn) -> list[int]:
         ids = list(self._encode(turn) if isinstance(turn, str) else turn)

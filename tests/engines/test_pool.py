@@ -1,0 +1,109 @@
+import asyncio
+from contextlib import AsyncExitStack, ExitStack, aclosing
+
+import pytest
+
+from descant.engines import pool
+from descant.errors import EngineError, SetupError
+from tests.engines.driving import complete, connected, encode, fake, request
+
+
+@pytest.fixture
+def fleet(monkeypatch):
+    """Three engines, each of which answers with its own number."""
+    monkeypatch.setattr(pool, "_WATCH_SECONDS", 0.05)
+    with ExitStack() as stack:
+        yield [stack.enter_context(fake("vllm", str(number))) for number in range(3)]
+
+
+async def placement(engine, affinities=range(1, 41)):
+    return [int((await complete(engine, affinity=affinity)).text[0]) for affinity in affinities]
+
+
+async def eventually_uses(engine, number):
+    async with asyncio.timeout(20):
+        while number not in await placement(engine):
+            pass
+
+
+def test_an_affinity_stays_on_one_engine_whatever_the_order_of_urls(fleet):
+    async def scenario():
+        async with connected(*fleet) as one, connected(*reversed(fleet)) as other:
+            first = await placement(one)
+            assert set(first) == {0, 1, 2}
+            assert await placement(other) == first
+
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize(("affinity", "most"), [(0, 10), (7, 15)])
+def test_load_is_spread_even_within_one_affinity(fleet, affinity, most):
+    async def scenario():
+        async with connected(*fleet) as engine, AsyncExitStack() as streams:
+            for _ in range(30):
+                await anext(await streams.enter_async_context(aclosing(engine.generate(request(affinity=affinity)))))
+
+    asyncio.run(scenario())
+    assert max(len(server.bodies) for server in fleet) == most
+
+
+def test_only_a_dead_engines_share_moves_and_it_is_taken_back(fleet):
+    async def scenario():
+        async with connected(*fleet) as engine:
+            before = await placement(engine)
+            fleet[0].stop()
+            during = await placement(engine)
+            assert all(now == was or (was == 0 and now != 0) for was, now in zip(before, during, strict=True))
+            fleet[0].start()
+            await eventually_uses(engine, 0)
+            assert await placement(engine) == before
+
+    asyncio.run(scenario())
+
+
+def test_a_hung_engine_is_left_for_another(fleet):
+    async def scenario():
+        async with connected(*fleet, first_token_timeout=0.5) as engine:
+            (home,) = await placement(engine, [1])
+            fleet[home].fail("hangs")
+            assert await placement(engine, [1]) != [home]
+
+    asyncio.run(scenario())
+
+
+def test_a_stream_that_has_begun_is_never_repeated_elsewhere():
+    async def scenario(*servers):
+        async with connected(*servers) as engine:
+            with pytest.raises(EngineError):
+                await complete(engine)
+
+    with fake("vllm") as one, fake("vllm") as other:
+        one.fail("dies")
+        asyncio.run(scenario(one, other))
+        assert (len(one.bodies), len(other.bodies)) == (1, 0)
+
+
+def test_starts_with_one_engine_up_and_admits_the_others_after_checking_them(fleet, caplog):
+    async def scenario():
+        async with connected(*fleet) as engine:
+            assert set(await placement(engine)) == {2}
+            fleet[1].encode = lambda text: encode(text)[::-1]
+            fleet[1].start()
+            fleet[0].start()
+            await eventually_uses(engine, 0)
+            assert 1 not in await placement(engine)
+
+    fleet[0].stop()
+    fleet[1].stop()
+    asyncio.run(scenario())
+    assert "does not use the vocabulary" in caplog.text
+
+
+def test_one_wrong_engine_stops_the_start(fleet):
+    async def scenario():
+        async with connected(*fleet):
+            pass
+
+    fleet[1].api_key = "key"
+    with pytest.raises(SetupError, match=f"{fleet[1].url} needs a key"):
+        asyncio.run(scenario())

@@ -1,0 +1,158 @@
+"""Servers on loopback that speak each engine's wire protocol, play a script, and fail on demand.
+
+    with FakeEngine("vllm", tokens, encode, ["Hello"]) as fake:
+        engine = open_engine(fake.kind, model="any", urls=[fake.url])
+        fake.fail("dies")   # the next request only
+
+Each runs in a thread of its own, so it serves synchronous tests and any event loop alike.
+"""
+
+import asyncio
+import json
+import threading
+import time
+from collections import deque
+from itertools import cycle
+
+from aiohttp import web
+
+from tests.support.engine_wires import WIRES
+
+PROTOCOLS = tuple(WIRES)
+# Faults that strike before any token has been sent, and those that strike after some.
+EARLY_FAULTS = ("refuses", "busy", "hangs", "hangs_after_headers", "dies_after_headers")
+LATE_FAULTS = ("stalls", "dies", "garbage", "unknown_token", "error_event", "no_finish")
+FAULTS = EARLY_FAULTS + LATE_FAULTS
+
+
+class FakeEngine:
+    """`script` holds turns, as text or ids, played in a circle; `batch_size` events go out in each write."""
+
+    def __init__(self, protocol, tokens, encode, script=("Hello there, friend.",), **settings):
+        self.kind = protocol.partition("-")[0]
+        self.tokens, self.encode = tokens, encode
+        self.batch_size = settings.pop("batch_size", 1)
+        self.delay = settings.pop("delay", 0.0)
+        self.api_key = settings.pop("api_key", None)
+        self.context_length = settings.pop("context_length", 8192)
+        self.cached_tokens = settings.pop("cached_tokens", 0)
+        self.models = settings.pop("models", ["served"])
+        self.loading = settings.pop("loading", 0)  # how many requests of any kind get a 503 first
+        assert not settings, settings
+        self.bodies = []
+        self.running = self.cancelled = self.port = 0
+        self._wire = WIRES[protocol](self)
+        self._turns = cycle(script)
+        self._faults = deque()
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}"
+
+    def fail(self, fault, times=1):
+        """Play one of FAULTS, or "overflow", on the next requests. Descant retries an early fault once."""
+        assert fault in (*FAULTS, "overflow")
+        self._faults.extend([fault] * times)
+
+    def heal(self):
+        self._faults.clear()
+
+    def wait_until_idle(self):
+        """Returns once no request is being served, which is how a test sees that a connection was closed."""
+        deadline = time.monotonic() + 10
+        while self.running:
+            assert time.monotonic() < deadline, "the engine is still serving a request"
+            time.sleep(0.005)
+
+    def start(self):
+        """After `stop`, it comes back on the same port."""
+        self._call(self._listen())
+
+    def stop(self):
+        self._call(self._runner.cleanup())
+
+    def __enter__(self):
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def _call(self, coroutine):
+        asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(timeout=20)
+
+    async def _listen(self):
+        server = web.Server(self._handle, handler_cancellation=True, access_log=None)
+        self._runner = web.ServerRunner(server, shutdown_timeout=0.01)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=1024).start()
+        self.port = self._runner.addresses[0][1]
+
+    async def _handle(self, request):
+        if self.api_key and request.headers.get("Authorization") != f"Bearer {self.api_key}":
+            return web.json_response({"error": "Unauthorized"}, status=401)
+        if self.loading:
+            self.loading -= 1
+            return web.json_response(self._wire.error("Loading model", 503), status=503)
+        body = json.loads(await request.content.read() or b"null")
+        if request.path != self._wire.path:
+            answer = self._wire.setup(request.path, body)
+            return web.Response(status=404, text="not found") if answer is None else web.json_response(answer)
+        self.bodies.append(body)
+        self.running += 1
+        try:
+            return await self._generate(request, body, self._faults.popleft() if self._faults else None)
+        except (asyncio.CancelledError, ConnectionError):
+            self.cancelled += 1
+            raise asyncio.CancelledError from None
+        finally:
+            self.running -= 1
+
+    async def _generate(self, request, body, fault):
+        # Real engines quote requests in their errors.
+        quote = f"cannot serve {self._wire.prompt_text(body)} for {request.headers.get('Authorization')}"
+        if fault in ("refuses", "busy"):
+            status = 500 if fault == "refuses" else 503
+            return web.json_response(self._wire.error(quote, status), status=status)
+        if fault == "overflow":
+            return web.json_response(self._wire.overflow(body), status=400)
+        if fault == "hangs":
+            await asyncio.Future()
+        response = web.StreamResponse(headers={"Content-Type": self._wire.content_type})
+        await response.prepare(request)
+        await self._write(response, self._frames(body, fault, quote))
+        if fault in ("stalls", "hangs_after_headers"):
+            await asyncio.Future()
+        if fault in ("dies", "dies_after_headers"):
+            await asyncio.sleep(0.05)  # so that what was sent is read before the connection breaks
+            request.transport.abort()
+        return response
+
+    def _frames(self, body, fault, quote):
+        if fault in EARLY_FAULTS:
+            return []
+        turn = next(self._turns)
+        ids = list(self.encode(turn) if isinstance(turn, str) else turn)
+        if not ids or ids[-1] not in self.tokens.stop_ids:
+            ids.append(min(self.tokens.stop_ids))
+        frames = [self._wire.frame(event) for event in self._wire.events(body, ids)]
+        if fault is None:
+            return frames
+        half = frames[: len(ids) // 2 + 1]
+        extra = {
+            "garbage": b"data: {\xff" + quote.encode() + b"\n\n",
+            "unknown_token": self._wire.frame(self._wire.unknown_token(len(half))),
+            "error_event": self._wire.frame(self._wire.error(quote, 500)),
+        }
+        return [*half, extra[fault], *frames[len(half) :]] if fault in extra else half
+
+    async def _write(self, response, frames):
+        for start in range(0, len(frames), self.batch_size):
+            await asyncio.sleep(self.delay)
+            await response.write(b"".join(frames[start : start + self.batch_size]))
