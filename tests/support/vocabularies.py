@@ -63,6 +63,13 @@ _QWEN_NOT_SPECIAL = (
 )
 
 HARMONY_TEMPLATE = """\
+<|start|>system<|message|>You are ChatGPT, a large language model trained by OpenAI.
+Knowledge cutoff: 2024-06
+Current date: {{ strftime_now('%Y-%m-%d') }}
+
+Reasoning: medium
+
+# Valid channels: analysis, commentary, final. Channel must be included for every message.<|end|>
 {%- if tools %}<|start|>developer<|message|>{{ tools | tojson }}<|end|>{% endif %}
 {%- for message in messages %}
 {%- if message.role == 'assistant' %}
@@ -128,7 +135,7 @@ def smollm2_folder():
 
 @cache
 def harmony_folder():
-    """o200k_harmony, gpt-oss's vocabulary, with a small Harmony template."""
+    """gpt-oss's vocabulary, with a small template that opens as gpt-oss's, so Descant writes Harmony."""
 
     def build(folder):
         ranks = _wheel_file(*_O200K)
@@ -138,7 +145,7 @@ def harmony_folder():
         _write(folder, spec, chat_template=HARMONY_TEMPLATE, bos_token="<|startoftext|>", eos_token="<|return|>")
         _write_json(folder / "generation_config.json", {"eos_token_id": [200002, 199999, 200012]})
 
-    return built_once("harmony", build)
+    return built_once("gpt-oss", build)
 
 
 @cache
