@@ -10,7 +10,7 @@ from descant.parse.literals import LiteralReader
 from descant.parse.loose import QUOTE, spaced
 from descant.parse.marks import CUT, SURROGATES, without_surrogates
 from descant.parse.phrases import SPACE, Choice, Found, ahead, chars, exact, field, seq
-from descant.parse.scanner import Scanner, Sink, Step
+from descant.parse.scanner import DISCARD, Scanner, Sink, Step
 from descant.parse.toolset import Name, Toolset
 
 _SHORT_STRING = seq(QUOTE, field("text", chars(rf"^\"'\n{SURROGATES}", 1, 256)), QUOTE)
@@ -19,7 +19,6 @@ _NEXT_KEY = Choice.of(seq(SPACE, chars(",", 0, 1), ahead(seq(SPACE, _KEY))))
 _THIS_KEY = Choice.of(seq(SPACE, _KEY, SPACE))
 _NAME = Choice.of(_SHORT_STRING)
 _CLOSER = Choice.of(seq(SPACE, chars(",", 0, 1), chars(r" \t\r\n", 0, 8), exact("}")))
-_DISCARD = Sink(lambda text: None)
 
 
 class CallObject:
@@ -77,7 +76,7 @@ class CallObject:
         scanner.record()
         yield from scanner.take(_THIS_KEY)
         dialect = self._phrases.dialect(self._head.shape.spelling)
-        outcome = yield from LiteralReader(scanner, dialect, _DISCARD, set()).value()
+        outcome = yield from LiteralReader(scanner, dialect, DISCARD, set()).value()
         text = scanner.unmark(scanner.recorded()).strip()
         if role in (None, "{name}", "{arguments}"):
             self.strays.append(text)

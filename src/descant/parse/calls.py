@@ -81,7 +81,9 @@ class CallReader:
         if shape.spelling.wraps_each and shape.wrapper_closer.strip() and head.wrapped:
             needed.append(Kind.WRAPPER_CLOSER)
         while needed and (found := (yield from self._scanner.take(self._phrases.closing))):
-            if found.kind is Kind.WRAPPER_CLOSER:
+            # What closes the wrapper in this spelling may close the call in another.
+            is_own_wrapper = self._scanner.unmark(found.text).strip() == shape.wrapper_closer.strip()
+            if found.kind is Kind.WRAPPER_CLOSER or is_own_wrapper:
                 self._closed = True
                 return needed == [Kind.WRAPPER_CLOSER]
             if found.kind is needed[0]:

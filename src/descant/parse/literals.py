@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from descant.events import Repair
 from descant.parse.loose import spaced
-from descant.parse.marks import STOP, SURROGATES, Marks
+from descant.parse.marks import STOP, SURROGATES
 from descant.parse.phrases import (
     END,
     NOTHING,
@@ -221,6 +221,6 @@ def scalar_json(word: str) -> str | None:
 
 def whole_json(text: str, dialect: Dialect) -> str | None:
     """Text that is exactly one literal, as JSON."""
-    scanner, pieces = Scanner(Marks(), text + STOP), list[str]()
+    scanner, pieces = Scanner(text=text + STOP), list[str]()
     outcome = finish(LiteralReader(scanner, dialect, Sink(pieces.append), set()).value())
     return "".join(pieces).strip() if outcome.whole and finish(scanner.skip_space())[1] == STOP else None

@@ -32,7 +32,7 @@ from descant.parse.phrases import (
     one_of,
     seq,
 )
-from descant.parse.scanner import Scanner, Sink, Step
+from descant.parse.scanner import DISCARD, Scanner, Sink, Step
 from descant.parse.strings import escaping
 from descant.parse.toolset import Name, Toolset
 
@@ -102,7 +102,7 @@ class MessageReader:
         marker = header.start
         while True:
             scanner.record()
-            found = yield from scanner.copy(phrases.markers, Sink(len))
+            found = yield from scanner.copy(phrases.markers, DISCARD)
             segments = [*segments[-_MAX_SEGMENTS:], (marker, scanner.recorded())]
             if found.kind is Kind.TEXT:
                 scanner.consume(found)

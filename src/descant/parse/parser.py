@@ -1,6 +1,5 @@
 """The streaming parser: model output in, events out."""
 
-import codecs
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -16,7 +15,7 @@ from descant.parse.blocks import Blocks
 from descant.parse.decoding import decoding
 from descant.parse.marks import CUT, STOP, Marks, without_surrogates
 from descant.parse.messages import MessagePhrases, MessageReader
-from descant.parse.scanner import Scanner
+from descant.parse.scanner import TEXT_FLOWS, Scanner
 from descant.parse.toolset import Toolset
 from descant.parse.turn import TurnReader
 from descant.parse.turn_phrases import TurnPhrases
@@ -44,14 +43,14 @@ class Parser:
     ) -> None:
         self.format = get_format(format)
         self._decoding = decoding(tokens, self.format) if tokens else None
-        self._texts = self._decoding.texts if self._decoding else {}
+        self._flows = self._decoding.flows if self._decoding else TEXT_FLOWS
         self._partial_bytes = b""
         self._partial_spelling = ""
         self._finished = False
 
         marks = self._decoding.marks if self._decoding else _SPELLED
         toolset = Toolset(read_tools(tools))
-        self._scanner, self._out = Scanner(marks), Blocks()
+        self._scanner, self._out = Scanner(self._flows), Blocks()
         phrases = _phrases(self.format, marks, bool(toolset), tokens is not None)
         reader = (
             TurnReader(self._scanner, self._out, toolset, phrases)
@@ -73,70 +72,67 @@ class Parser:
     def feed(self, text: str) -> list[ev.Event]:
         """Read a piece of text, in which a marker's spelling is the marker."""
         text = without_surrogates(text)
-        if self._decoding:
-            marked, held = self._decoding.mark(self._partial_spelling + text)
-            self._partial_spelling = ""
-            events = self._read(self._release() + marked)
-            self._hold(spelling=held)
-            return events
-        flow = self._scanner.flow
-        if flow and text and flow.run.content(text).end() == len(text):
-            return [flow.delta(text)]
-        return self._read(text)
+        if not self._decoding:
+            return self._read(text)
+        text, self._partial_bytes = self._partial_bytes.decode(errors="replace") + self._partial_spelling + text, b""
+        text, self._partial_spelling = self._decoding.mark(text)
+        return self._read_and_hold(text)
 
     def feed_tokens(self, ids: Sequence[int]) -> list[ev.Event]:
         """Read token ids. Only a control token is its marker; the same spelling in ordinary tokens is text."""
-        if len(ids) != 1:
-            return _joined([event for token in ids for event in self.feed_tokens((token,))])
-        self._out.clock += 1
-        flow, text = self._scanner.flow, self._texts.get(ids[0])
-        if flow and text and flow.run.content(text).end() == len(text):
-            return [flow.delta(text)]
-        if text and not self._partial_bytes and not self._partial_spelling:
-            return self._read(text)
-        return self._read_unusual(ids[0])
+        scanner = self._scanner
+        events: list[ev.Event] = []
+        for token in ids:
+            self._out.clock += 1
+            if (flow := scanner.flow) and (passage := flow.passages.get(token)):
+                deltas, scanner.flow = passage
+                events += deltas
+            else:
+                events += self._read_token(token)
+        return events if len(ids) == 1 else _joined(events)
 
     def finish(self, reason: Literal["stop", "length"] = "stop") -> list[ev.Event]:
         """End the turn, because the model stopped or because it ran into the token limit."""
         if reason not in ("stop", "length"):
             raise ValueError(f"reason must be 'stop' or 'length', not {reason!r}")
-        events = self._read(self._release() + (STOP if reason == "stop" else CUT))
+        rest = self._partial_bytes.decode(errors="replace") + self._release_spelling()
+        events = self._read(rest + (STOP if reason == "stop" else CUT))
         self._finished = True
         self._out.close("ok" if reason == "stop" else "truncated")
         finish = ev.Finish("tool_calls" if reason == "stop" and self._out.calls else reason)
         return [*events, *self._out.drain(), finish]
 
-    def _read(self, text: str) -> list[ev.Event]:
+    def _read(self, text: str, token: int | None = None) -> list[ev.Event]:
+        """`token` is given if it always stands for `text`."""
+        scanner = self._scanner
+        if scanner.flow and (passage := self._flows.follow(scanner.flow, text, token)):
+            deltas, scanner.flow = passage
+            return [*deltas]
         if self._finished:
             raise RuntimeError("this parser has finished its turn; make a new one for the next")
-        self._scanner.push(text)
+        scanner.push(text)
         next(self._turn, None)
         return self._out.drain()
 
-    def _read_unusual(self, token: int) -> list[ev.Event]:
-        """A control token, a piece of a character, or an id that the vocabulary lacks."""
+    def _read_token(self, token: int) -> list[ev.Event]:
         if not self._decoding:
             raise RuntimeError("token ids need a vocabulary: get the parser from Model.parser")
-        if (mark := self._decoding.controls.get(token)) is not None:
-            return self._read(self._release() + mark)
-        pieces = self._decoding.pieces
-        data = self._partial_bytes + (pieces[token] if 0 <= token < len(pieces) else "\ufffd".encode())
-        text, used = codecs.utf_8_decode(data, "replace", False)
-        self._partial_bytes = b""
-        events = self._read(self._release() + text)
-        self._hold(data=data[used:])
+        before = self._partial_bytes
+        text, self._partial_bytes = self._decoding.decode(token, before)
+        if before or self._partial_bytes or self._partial_spelling:
+            return self._read_and_hold(self._release_spelling() + text)
+        return self._read(text, token)
+
+    def _read_and_hold(self, text: str) -> list[ev.Event]:
+        events = self._read(text)
+        if self._partial_bytes or self._partial_spelling:
+            self._scanner.push("")  # this ends the flow, in which the next token would overtake what is held here
         return events
 
-    def _hold(self, *, data: bytes = b"", spelling: str = "") -> None:
-        self._partial_bytes, self._partial_spelling = data, spelling
-        if data or spelling:
-            self._scanner.flow = None
-
-    def _release(self) -> str:
-        """What was held for a character or a spelling that now cannot be completed."""
-        text = self._partial_bytes.decode(errors="replace") + self._partial_spelling
-        self._partial_bytes, self._partial_spelling = b"", ""
-        return self._decoding.mark(text + "\0")[0][:-1] if self._decoding and text else text
+    def _release_spelling(self) -> str:
+        """Text that was held as the start of a marker's spelling, which now cannot be completed."""
+        text, self._partial_spelling = self._partial_spelling, ""
+        return self._decoding.mark(text, final=True)[0] if self._decoding and text else text
 
 
 @lru_cache(maxsize=256)

@@ -188,4 +188,9 @@ class Run(Choice):
         first = "".join(sorted(phrase.first))
         harmless = rf"(?!{phrase.unfinished}\Z|{phrase.passed})[{first}]"
         content = re.compile(f"[^{first}]*(?:(?:{unit}|{harmless})[^{first}]*)*")
-        self.content: Any = content.match  # never None: it matches the empty string
+        self._content: Any = content.match  # never None: it matches the empty string
+
+    def scan(self, text: str, start: int) -> tuple[int, Found | None]:
+        """Where the content ends for now, and the option that ends it for good if that is certain."""
+        end = self._content(text, start).end()
+        return end, None if end == len(text) or self.undecided(text, end) else self.match(text, end)

@@ -8,13 +8,14 @@ import re
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from descant.events import Delta
+from descant.parse.flow import Flow, Flows, MakeDelta
 from descant.parse.marks import Marks
 from descant.parse.phrases import Choice, Found, Run
 
 T = TypeVar("T")
 Step: TypeAlias = Generator[None, None, T]
 
+TEXT_FLOWS = Flows(Marks(), capacity=10_000)  # for parsers without a vocabulary
 _SPACES: Any = re.compile(r"[ \t\r\n]*").match
 
 
@@ -22,14 +23,10 @@ class Sink(NamedTuple):
     """Where content goes. `delta` makes the event that `write` would lead to, if writing does nothing more."""
 
     write: Callable[[str], None]
-    delta: Callable[[str], Delta] | None = None
+    delta: MakeDelta | None = None
 
 
-class Flow(NamedTuple):
-    """A reader is in the middle of a run with nothing held back: more content needs no reader at all."""
-
-    run: Run
-    delta: Callable[[str], Delta]
+DISCARD = Sink(lambda text: None)
 
 
 class Recording:
@@ -41,20 +38,21 @@ class Recording:
 
 
 class Scanner:
-    __slots__ = ("_recordings", "flow", "position", "text", "unmark")
+    __slots__ = ("_flows", "_recordings", "flow", "position", "text", "unmark")
 
-    def __init__(self, marks: Marks, text: str = "") -> None:
+    def __init__(self, flows: Flows = TEXT_FLOWS, text: str = "") -> None:
         self.text = text
         self.position = 0
-        self.flow: Flow | None = None
-        self.unmark = marks.unmark
+        self.flow: Flow | None = None  # while there is one, it has the unread text
+        self.unmark = flows.unmark
+        self._flows = flows
         self._recordings: list[Recording] = []
 
     def push(self, text: str) -> None:
         for recording in self._recordings:
             recording.pieces.append(self.text[recording.start : self.position])
             recording.start = 0
-        self.text = self.text[self.position :] + text
+        self.text = (self.flow.held if self.flow else self.text[self.position :]) + text
         self.position = 0
         self.flow = None
 
@@ -89,19 +87,17 @@ class Scanner:
     def copy(self, run: Run, sink: Sink) -> Step[Found]:
         """Write content as it comes, up to the option that ends the run. That option is not consumed."""
         write, delta = sink
-        flow = None
+        begun = False  # the first content may have to open its block
         while True:
             text, start = self.text, self.position
-            end = run.content(text, start).end()
+            end, found = run.scan(text, start)
             if end > start:
                 write(self.unmark(text[start:end]))
-                self.position = end
-                if delta and not flow and not self._recordings:
-                    flow = Flow(run, delta)
-            if end == len(text):
-                self.flow = flow
-            elif not run.undecided(text, end) and (found := run.match(text, end)):
+                self.position, begun = end, True
+            if found:
                 return found
+            if begun and delta and not self._recordings:
+                self.flow = self._flows.at(run, delta, text[end:])
             yield
 
     def record(self) -> None:
