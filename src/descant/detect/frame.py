@@ -48,6 +48,8 @@ def learn_frame(probes: Probes) -> Frame:
     text_opener = _text_opener(before, text_closer, probes)
     if text_opener.strip() and not text_closer.strip():
         text_closer, closing = closing.rstrip(), m.trailing_space(closing)
+    if [closing.strip()] == probes.head[:1]:  # what ends every message ends the turn, even if an EOS token follows
+        stop, closing = closing.strip(), m.leading_space(closing)
     joiner = _joiner(text_closer, stop, probes)
     opener, closer = _written_reasoning(joiner, text_opener, probes)
     written = bool(opener)

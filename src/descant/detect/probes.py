@@ -66,16 +66,19 @@ class Probes:
     def writes_calls(self) -> bool:
         return self._template.traits.writes_calls
 
-    @property
+    @cached_property
     def parallel(self) -> bool:
-        return self._template.traits.writes_parallel_calls
+        """Whether one turn holds several calls. Some templates write a whole turn for each."""
+        if not self._template.traits.writes_parallel_calls:
+            return False
+        one, two = self.turn(ONE_CALL).rstrip(), self.turn(TWO_CALLS).partition(NAMES[1])[0]
+        return not (two.startswith(one) and "".join(self.head[-2:]) in two.removeprefix(one))
 
     def turn(self, message: Message) -> str:
         """The message as the last of a conversation, with its stop marker."""
         if message.calls and message.content and not self._template.traits.writes_text_beside_calls:
             return ""  # it would be rendered as two turns
-        turn = self._after_head(self._tail((message,)))
-        return turn if self.past(ANSWER).startswith(turn.rstrip()) else turn.removesuffix(self._epilogue)
+        return self._after_head(self._tail((message,))).removesuffix(self._epilogue)
 
     def past(self, message: Message) -> str:
         """The message and all that stands between it and the content of the next one."""
@@ -115,6 +118,9 @@ class Probes:
     @cached_property
     def _epilogue(self) -> str:
         """What some templates add after the last message, whoever wrote it."""
+        last, past = (text.partition(TEXT)[2] for text in (self._tail((ANSWER,)), self.past(ANSWER)))
+        if past.startswith(last.rstrip()):
+            return ""
         tail = self._tail(())
         return tail.partition(first_marker(tail))[2] if first_marker(tail) else ""
 
@@ -127,7 +133,10 @@ class Probes:
         return tail[end + len(shared_units(list(supplied), list(tail[end:]))) :]
 
     def _tail(self, turns: Sequence[Message], *, prompt: bool = False, thinking: bool = True) -> str:
-        return self._render(tuple(turns), prompt=prompt, thinking=thinking).partition(QUESTION)[2]
+        """All that follows the question, less a switch such as `/nothink` that the template adds to its text."""
+        tail = self._render(tuple(turns), prompt=prompt, thinking=thinking).partition(QUESTION)[2]
+        end_of_question = "" if thinking else "".join(solid_units(self._tail((), prompt=True))[:1])
+        return tail[max(tail.find(end_of_question), 0) :]
 
     def _render(self, turns: tuple[Message, ...], *, prompt: bool, thinking: bool) -> str:
         if (turns, prompt, thinking) not in self._renders:

@@ -126,7 +126,10 @@ def _with_margins(spelling: CallSpelling, before: str, after: str, frame: Frame)
     if not spelling.wraps_each and spelling.wrapper != "{calls}":
         return replace(spelling, wrapper=before + spelling.wrapper.lstrip() + after)
     if spelling.wraps_each and spelling.separator.startswith(after):
-        return replace(spelling, wrapper=spelling.wrapper + after, separator=spelling.separator.removeprefix(after))
+        spelling = replace(spelling, wrapper=spelling.wrapper + after, separator=spelling.separator.removeprefix(after))
+    if spelling.wraps_each and before and spelling.separator.endswith(before):
+        wrapper = before + spelling.wrapper.lstrip()
+        spelling = replace(spelling, wrapper=wrapper, separator=spelling.separator.removesuffix(before))
     return spelling
 
 

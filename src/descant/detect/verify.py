@@ -54,7 +54,7 @@ def first_fault(format: Format, frame: Frame, probes: Probes) -> str | None:
 def _turns(format: Format, frame: Frame, probes: Probes) -> dict[str, Message]:
     """All the turns, less those that the template itself writes so that nobody could read them back."""
     turns = dict(_PLAIN_TURNS)
-    if format.calls[0].parallel:
+    if probes.parallel:
         turns["three calls"] = _PARALLEL
     if "look_up" in _as_generated(_WITH_TEXT, format, frame, probes):
         turns["text and a call"] = _WITH_TEXT
