@@ -58,7 +58,7 @@ def replay(name, case, size=10**9, **sampling):
         (NEW, "special_with_split_utf8", "<|im_start|>🦜<|im_start|><|im_end|>", Ending("stop", 11)),
         (NEW, "special_after_partial_utf8_preserved", "a�<|im_start|>b<|im_end|>", Ending("stop", 11, False, 5)),
         (NEW, "return_progress", "Hi", Ending("length", 11)),
-        (OLD, "cached_and_length", "Hi, I", Ending("length", 11)),
+        (OLD, "cached_and_length", "Hello! How", Ending("length", 11)),
         (VLLM, "split_utf8", "a🦜b<|im_end|>", Ending("stop")),
         (VLLM, "stop_token_ids", " 4, 5", Ending("stop")),
         (VLLM, "cache_hit", "\n", Ending("length", 256)),

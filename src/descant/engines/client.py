@@ -1,56 +1,72 @@
 """HTTP to one engine server."""
 
+import asyncio
 import contextlib
+import os
+import ssl
 from typing import TypeVar
+from urllib.parse import quote, urlsplit
+from weakref import WeakSet
 
-import aiohttp
 import msgspec
-from yarl import URL
 
+from descant.engines.exchange import Exchange
 from descant.engines.failures import UnavailableError, is_passing
 from descant.errors import SetupError
 
 T = TypeVar("T")
 
 _CONNECT_SECONDS = 10
-_PROBE = aiohttp.ClientTimeout(total=15)
-_JSON = {"Content-Type": "application/json"}
+_ASK_SECONDS = 15
+_ANSWER_BYTES = 64 << 20
+_PORTS = {"http": 80, "https": 443}
 
 
 class MissingRouteError(SetupError):
     pass
 
 
+class _InsecureError(UnavailableError):
+    pass
+
+
 class Client:
     def __init__(self, url: str, api_key: str | None) -> None:
+        self._key = api_key
+        self._exchanges: WeakSet[Exchange] = WeakSet()
         self.point_at(url)
-        self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
-        self._session: aiohttp.ClientSession | None = None
 
     def point_at(self, url: str) -> None:
         try:
-            parsed = URL(url.strip())
-        except ValueError:
-            parsed = URL()
-        if parsed.user or parsed.password or parsed.query_string:
-            raise SetupError("an engine URL may hold no user, password or query; give the engine's key separately")
-        if parsed.scheme not in ("http", "https") or not parsed.host:
-            raise SetupError(f"an engine URL looks like http://127.0.0.1:8000; got {url.rpartition('@')[2]!r}")
-        self.url = str(parsed.with_fragment(None)).rstrip("/").removesuffix("/v1")
+            parts = urlsplit(url.strip())
+            if "@" in parts.netloc or parts.query:
+                raise SetupError("an engine URL may hold no user, password or query; give the engine's key separately")
+            self._host, self._port = parts.hostname or "", parts.port or _PORTS[parts.scheme]
+            authority = parts.netloc.lower().encode("idna").decode()
+            if not self._host or " " in authority:
+                raise ValueError("no host")
+        except (ValueError, KeyError):
+            shown = url.rpartition("@")[2].partition("?")[0]
+            raise SetupError(f"an engine URL looks like http://127.0.0.1:8000; got {shown!r}") from None
+        self._prefix = quote(parts.path.rstrip("/").removesuffix("/v1"), safe="/%:@+,=")
+        self._tls = ssl.create_default_context() if parts.scheme == "https" else None
+        self.url = f"{parts.scheme}://{authority}{self._prefix}"
+        # A compressing proxy would hold tokens back.
+        self._headers = (
+            f"Host: {authority}\r\nUser-Agent: descant\r\nAccept-Encoding: identity\r\nConnection: close\r\n"
+        )
+        if self._key:
+            self._headers += f"Authorization: Bearer {self._key}\r\n"
 
     async def ask(self, path: str, shape: type[T], body: object = None) -> T:
         """One short exchange while setting up: a GET, or a POST of `body`."""
-        method, data = ("GET", None) if body is None else ("POST", msgspec.json.encode(body))
         try:
-            async with self._open().request(
-                method, self.url + path, data=data, timeout=_PROBE, allow_redirects=False
-            ) as response:
-                status, content = response.status, await response.read()
-        except aiohttp.ClientSSLError as error:
-            raise SetupError(f"no secure connection to the engine at {self.url}: {error}") from None
-        except (aiohttp.ClientError, OSError) as error:
-            raise UnavailableError.of(error) from None
-        self._check(path, status)
+            exchange = await self.send(path, None if body is None else msgspec.json.encode(body), _ASK_SECONDS)
+        except _InsecureError as error:
+            raise SetupError(f"{self.url}: {error}") from None
+        with contextlib.closing(exchange):
+            self._check(path, exchange.status)
+            content = await exchange.read_all(_ANSWER_BYTES)
         try:
             return msgspec.json.decode(content, type=shape)
         except (ValueError, RecursionError):
@@ -61,18 +77,45 @@ class Client:
         with contextlib.suppress(SetupError):
             await self.ask(path, msgspec.Raw)
 
-    async def post(self, path: str, body: bytes) -> aiohttp.ClientResponse:
-        """The caller closes the response."""
-        return await self._open().post(self.url + path, data=body, allow_redirects=False)
+    async def send(self, path: str, body: bytes | None, patience: float, interval: float = _ASK_SECONDS) -> Exchange:
+        """A GET, or a POST of `body`, once its status is known. The caller closes the exchange."""
+        exchange = Exchange(self._request(path, body), interval)
+        self._exchanges.add(exchange)
+        try:
+            await self._connect(exchange)
+            exchange.allow(patience)
+            await exchange.head
+            if not exchange.status:
+                await exchange.read()  # raises what went wrong
+        except BaseException:
+            exchange.close()
+            raise
+        return exchange
 
-    async def close(self) -> None:
-        session, self._session = self._session, None
-        if session is not None:
-            await session.close()
+    def close(self) -> None:
+        for exchange in list(self._exchanges):
+            exchange.close(UnavailableError("Descant is shutting down"))
+
+    def _request(self, path: str, body: bytes | None) -> bytes:
+        head = f"{self._prefix}{path} HTTP/1.1\r\n{self._headers}"
+        if body is None:
+            return f"GET {head}\r\n".encode()
+        return f"POST {head}Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
+
+    async def _connect(self, exchange: Exchange) -> None:
+        loop = asyncio.get_running_loop()
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                await loop.create_connection(lambda: exchange, self._host, self._port, ssl=self._tls)
+        except ssl.SSLError as error:
+            raise _InsecureError(f"no secure connection to the engine: {error}") from None
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+            raise UnavailableError(f"cannot connect to the engine: {cause or 'no answer'}") from None
 
     def _check(self, path: str, status: int) -> None:
         if status in (401, 403):
-            problem = "refused the key" if self._headers else "needs a key"
+            problem = "refused the key" if self._key else "needs a key"
             raise SetupError(f"the engine at {self.url} {problem} (HTTP {status})")
         if status in (404, 405, 501):
             raise MissingRouteError(f"the server at {self.url} has no {path} (HTTP {status}); is --engine right?")
@@ -80,16 +123,3 @@ class Client:
             raise UnavailableError(f"the engine is not ready (HTTP {status})")
         if status != 200:
             raise SetupError(f"{self.url}{path} answered with HTTP {status}")
-
-    def _open(self) -> aiohttp.ClientSession:
-        if self._session is None:
-            # No connection is reused: closing one is how a request is stopped, and llama-server breaks reused ones.
-            self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0, force_close=True),
-                timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
-                headers=_JSON | self._headers,
-                skip_auto_headers=["Accept-Encoding"],  # a compressing proxy would hold tokens back
-                cookie_jar=aiohttp.DummyCookieJar(),
-                trust_env=False,
-            )
-        return self._session

@@ -4,11 +4,8 @@ An engine's own message is never passed on, because it may quote the prompt or a
 Descant already knows are taken from it.
 """
 
-import os
 import re
-from typing import Any, Self
-
-import aiohttp
+from typing import Any
 
 from descant.conversation import Sampling
 from descant.errors import ContextOverflowError, DescantError, EngineError, RequestError
@@ -26,19 +23,10 @@ _STATUS_CAUSES = {401: "it refused the key", 403: "it refused the key", 404: "it
 class UnavailableError(EngineError):
     """The fault lies with this server and not with the request, so another server may do better."""
 
-    @classmethod
-    def of(cls, error: Exception) -> Self:
-        if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else type(error).__name__
-            return cls(f"cannot connect to the engine: {cause}")
-        if isinstance(error, TimeoutError):
-            return cls("the engine did not answer in time")
-        return cls(f"the connection to the engine broke ({type(error).__name__})")
-
 
 class StalledError(UnavailableError):
     def __init__(self, seconds: float) -> None:
-        super().__init__(f"the engine sent no token for {seconds:g} seconds")
+        super().__init__(f"the engine made no progress for {seconds:g} seconds")
 
 
 class Refusal(Exception):

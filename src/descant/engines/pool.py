@@ -85,7 +85,7 @@ class Pool:
             watcher.cancel()
         await asyncio.gather(*self._watchers, return_exceptions=True)
         for member in members:
-            await member.adapter.client.close()
+            member.adapter.client.close()
 
     async def _connect_all(self) -> list[str]:
         """What is wrong with each server that is not up."""

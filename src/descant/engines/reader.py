@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 
 from descant.engines.base import Batch, Ending, EngineRequest
+from descant.engines.failures import UnavailableError
 from descant.errors import EngineError
 from descant.events import Logprob
 from descant.tokens import TokenTable
@@ -10,6 +11,7 @@ from descant.tokens import TokenTable
 # What the APIs report for a token that cannot occur. JSON has no minus infinity, so engines send null.
 IMPOSSIBLE = -9999.0
 
+_LINE_BYTES = 64 << 20  # vLLM repeats the whole prompt in one event, and SGLang the whole output
 _SSE_FIELDS = (b":", b"event:", b"id:", b"retry:")
 
 
@@ -26,7 +28,7 @@ class Reader(ABC):
         self.logprobs: list[Logprob] = []
         self.ending: Ending | None = None
         self._size = len(tokens.pieces)
-        self._partial: list[bytes] = []
+        self._partial = bytearray()
 
     @abstractmethod
     def read_event(self, data: bytes) -> None:
@@ -36,22 +38,25 @@ class Reader(ABC):
         """The stream is over and `ending` is not set. For engines whose last events are optional."""
 
     def feed(self, data: bytes) -> Batch | None:
-        """All that `data` completes, as one batch. Empty `data` is the end of the stream."""
-        if data and b"\n" not in data:
-            self._partial.append(data)
-            return None
+        """All that `data` completes, as one batch. Empty `data` is the end of the stream, which must be a finish."""
         lines = data.split(b"\n")
-        if self._partial:
-            lines[0] = b"".join((*self._partial, lines[0]))
-            self._partial.clear()
-        if data and (rest := lines.pop()):
-            self._partial.append(rest)
+        if lines[-1] or self._partial:
+            self._carry_over(lines, more=bool(data))
         try:
-            self._read_lines(lines)
+            for line in lines:
+                if line:
+                    if line.startswith(b"data: {"):
+                        self.read_event(line[6:])
+                    else:
+                        self._read_other(line)
+                    if self.ending is not None:
+                        break
         except (ValueError, LookupError, RecursionError):
             raise EngineError("the engine sent something that is not an event of its protocol") from None
         if not data and self.ending is None:
             self.read_end()
+            if self.ending is None:
+                raise UnavailableError("the engine closed the stream before it had finished")
         return self.take()
 
     def take(self) -> Batch | None:
@@ -80,18 +85,20 @@ class Reader(ABC):
         """An alternative may be one of the rows that pad a model's output layer, which stand for nothing."""
         return self.tokens.pieces[token] if 0 <= token < self._size else b""
 
-    def _read_lines(self, lines: list[bytes]) -> None:
-        for line in lines:
-            if not line:
-                continue
-            if line.startswith(b"data: {"):
-                self.read_event(line[6:])
-            elif (event := line.removeprefix(b"data:").strip()) == b"[DONE]":
-                self.read_end()
-            elif event and not line.startswith(_SSE_FIELDS):
-                self.read_event(event)
-            if self.ending is not None:
-                return
+    def _carry_over(self, lines: list[bytes], more: bool) -> None:
+        """Complete the first line with what was kept, and keep the last if more of it may come."""
+        rest = lines.pop() if more else b""
+        if lines:
+            lines[0], self._partial = bytes(self._partial) + lines[0], bytearray()
+        self._partial += rest
+        if len(self._partial) > _LINE_BYTES:
+            raise EngineError(f"the engine sent a line of more than {_LINE_BYTES >> 20} MiB")
+
+    def _read_other(self, line: bytes) -> None:
+        if (event := line.removeprefix(b"data:").strip()) == b"[DONE]":
+            self.read_end()
+        elif event and not line.startswith(_SSE_FIELDS):
+            self.read_event(event)
 
     @staticmethod
     def _unknown(token: int) -> EngineError:

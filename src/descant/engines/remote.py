@@ -1,18 +1,18 @@
 """The one streaming loop for every engine that is reached over HTTP.
 
-This is the hot path. `generate` is the only generator between the socket and the caller, so retries live inside it,
-and one timer per request, rarely re-armed, stands in for a timeout on every read.
+This is the hot path. `generate` is the only generator between the socket and the caller, so retries live inside it.
 """
 
 import asyncio
+import contextlib
 import math
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 
-import aiohttp
 import msgspec
 
 from descant.engines.adapter import Adapter
 from descant.engines.base import Batch, EngineInfo, EngineRequest
+from descant.engines.exchange import Exchange
 from descant.engines.failures import Refusal, StalledError, UnavailableError
 from descant.engines.options import EngineOptions
 from descant.engines.pool import Member, Pool
@@ -21,7 +21,6 @@ from descant.tokens import TokenTable
 
 _ERROR_BODY_BYTES = 65536
 _RETRY_PAUSE_SECONDS = 0.1
-_FAULTS = (Refusal, UnavailableError, aiohttp.ClientError, OSError)
 
 
 class RemoteEngine:
@@ -45,32 +44,32 @@ class RemoteEngine:
     async def generate(self, request: EngineRequest) -> AsyncGenerator[Batch, None]:
         tried: list[Member] = []
         accepted = streaming = False
+        now, token_timeout = asyncio.get_running_loop().time, self._options.token_timeout
         while True:
-            member = await self._choose(request, tried)
+            member, exchange = await self._choose(request, tried), None
             tried.append(member)
-            attempt = _Attempt(member, self._options)
+            member.running += 1
             try:
-                read = await attempt.open(request)
-                feed = member.adapter.reader(member.adapter.tokens, request).feed
+                exchange = await self._send(member.adapter, request)
+                read, feed = exchange.read, member.adapter.reader(member.adapter.tokens, request).feed
                 if not accepted:
-                    accepted = True
+                    accepted, exchange.deadline = True, math.inf
                     yield Batch([])
-                attempt.wait(self._options.first_token_timeout)
-                while (batch := feed(data := await read())) is None or batch.ending is None:
-                    if not data:
-                        raise UnavailableError("the engine closed the stream before it had finished")
+                    exchange.allow(self._options.first_token_timeout)
+                while (batch := feed(await read())) is None or batch.ending is None:
                     if batch is not None:
-                        streaming = True
-                        attempt.deadline = math.inf  # a slow caller is not the engine's fault
+                        streaming, exchange.deadline = True, math.inf  # a slow caller is not the engine's fault
                         yield batch
-                        attempt.wait(self._options.token_timeout)
+                        exchange.patience, exchange.deadline = token_timeout, now() + token_timeout
                 break
-            except _FAULTS as fault:
+            except (Refusal, UnavailableError) as fault:
                 error = self._blame(member, fault, request)
                 if streaming or not self._may_retry(error, tried):
                     raise error from None
             finally:
-                attempt.close()
+                member.running -= 1
+                if exchange is not None:
+                    exchange.close()
         self._pool.mark_up(member)
         yield batch
 
@@ -82,11 +81,17 @@ class RemoteEngine:
             await asyncio.sleep(_RETRY_PAUSE_SECONDS)
         return self._pool.choose(request.affinity, tried)
 
-    def _blame(self, member: Member, fault: Exception, request: EngineRequest) -> DescantError:
-        if isinstance(fault, Refusal):
-            error = fault.explain(len(request.prompt_ids), member.adapter.info.context_length)
-        else:
-            error = fault if isinstance(fault, UnavailableError) else UnavailableError.of(fault)
+    async def _send(self, adapter: Adapter, request: EngineRequest) -> Exchange:
+        first, later = self._options.first_token_timeout, self._options.token_timeout
+        exchange = await adapter.client.send(adapter.path, adapter.encode(request), first, min(first, later))
+        if exchange.status == 200:
+            return exchange
+        with contextlib.closing(exchange):
+            raise Refusal(_report(await exchange.read_all(_ERROR_BODY_BYTES)), exchange.status)
+
+    def _blame(self, member: Member, fault: Refusal | UnavailableError, request: EngineRequest) -> DescantError:
+        context_length = member.adapter.info.context_length
+        error = fault.explain(len(request.prompt_ids), context_length) if isinstance(fault, Refusal) else fault
         if isinstance(error, UnavailableError):
             self._pool.mark_down(member, error)
         return error
@@ -98,58 +103,7 @@ class RemoteEngine:
         return self._pool.has_other(tried) or (len(tried) == 1 and not isinstance(error, StalledError))
 
 
-class _Attempt:
-    """One request on one server: its connection, its share of the load and its watchdog."""
-
-    def __init__(self, member: Member, options: EngineOptions) -> None:
-        self.deadline = math.inf
-        self._member = member
-        self._patience = options.first_token_timeout
-        self._interval = min(options.first_token_timeout, options.token_timeout)
-        self._loop = asyncio.get_running_loop()
-        self._response: aiohttp.ClientResponse | None = None
-        self._timer: asyncio.TimerHandle | None = None
-        member.running += 1
-
-    async def open(self, request: EngineRequest) -> Callable[[], Awaitable[bytes]]:
-        """Send the request, and return the function that reads whatever has arrived."""
-        adapter = self._member.adapter
-        body = adapter.encode(request)
-        try:
-            async with asyncio.timeout(self._patience) as limit:
-                response = self._response = await adapter.client.post(adapter.path, body)
-                if response.status != 200:
-                    raise Refusal(await _error_report(response), response.status)
-        except TimeoutError:
-            if limit.expired():
-                raise StalledError(self._patience) from None
-            raise
-        self._watch(response.content)
-        return response.content.readany
-
-    def wait(self, seconds: float) -> None:
-        self._patience = seconds
-        self.deadline = self._loop.time() + seconds
-
-    def close(self) -> None:
-        self._member.running -= 1
-        if self._timer is not None:
-            self._timer.cancel()
-        if self._response is not None:
-            self._response.close()
-
-    def _watch(self, stream: aiohttp.StreamReader) -> None:
-        left = self.deadline - self._loop.time()
-        if left > 0:
-            self._timer = self._loop.call_later(min(left, self._interval), self._watch, stream)
-        else:
-            stream.set_exception(StalledError(self._patience))
-
-
-async def _error_report(response: aiohttp.ClientResponse) -> object:
-    body = b""
-    while len(body) < _ERROR_BODY_BYTES and (data := await response.content.readany()):
-        body += data
+def _report(body: bytes) -> object:
     try:
         return msgspec.json.decode(body)
     except (ValueError, RecursionError):
