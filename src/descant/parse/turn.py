@@ -37,7 +37,7 @@ class TurnReader:
                 self._out.text(space if first else "")
                 return
             found = yield from scanner.peek(phrases.turn_start if first else phrases.part_start)
-            space = space if first else space.lstrip("\r\n")
+            space = space.removeprefix(phrases.opening) if first else space.lstrip("\r\n")
             if not found or (found.kind is Kind.CLOSER and not after_call):
                 self._out.text(space)
                 after_call = yield from self._text()

@@ -102,10 +102,12 @@ class TurnPhrases:
         markup = [format.closing, *(end for ends in self._text_ends for end in ends if markers_in(end))]
         markup += [format.joiner] if markers_in(format.joiner) else []
         next_message = [spaced(self._joiner, self._text_opener(opener)) for opener, _ in self._text_ends if opener]
+        last_layout = seq(exact(format.closing), ahead(either(self.calls.stop, END)))
         return [
             *self._heads_in_content(joined=True),
             Option(Kind.CLOSER, seq(LAYOUT, either(*next_message, any_of(markup, marks)))),
             Option(Kind.MARKUP, self.calls.stop),
+            *([Option(Kind.MARKUP, last_layout)] if format.closing.isspace() else []),
         ]
 
     def _heads_in_content(self, *, joined: bool) -> list[Option]:
