@@ -1,15 +1,16 @@
 """A call's arguments, in each of the five syntaxes."""
 
+from collections.abc import Iterator
 from typing import Protocol
 
-from descant.formats import CallSpelling
+from descant.formats import CallSpelling, Format
 from descant.formats.patterns import fill, split
 from descant.formats.writer import type_label
 from descant.grammar import containers
 from descant.grammar.markers import Markers
-from descant.grammar.nodes import NOTHING, Node, Rules, choice, lexeme, sequence
+from descant.grammar.nodes import Node, Rules, choice, lexeme, sequence
 from descant.grammar.shapes import Shape
-from descant.grammar.values import Gemma, Json, Python, bare_key
+from descant.grammar.values import Gemma, Json, Python, bare_key, raw_word
 
 
 class Syntax(Protocol):
@@ -17,20 +18,27 @@ class Syntax(Protocol):
         """An object's members as a call's arguments, without the brackets around them."""
 
 
-def syntax_of(spelling: CallSpelling, rules: Rules, markers: Markers) -> Syntax:
+def syntax_of(format: Format, rules: Rules, markers: Markers) -> Syntax:
+    spelling = format.calls[0]
     match spelling.syntax:
         case "json":
-            return Json(rules)
+            return Json(rules, markers.unquotable)
         case "python":
-            return Python(rules, spelling.quote)
+            return Python(rules, markers.unquotable, markers, spelling.quote)
         case "gemma" if spelling.quotes_all:
             return _AllQuoted(spelling, rules, markers)
         case "gemma":
             return Gemma(rules, markers, spelling.quote)
         case "tags" | "nested":
-            # The parser can take any of these for markup, so a raw value must hold none of them.
-            patterns = [*split(spelling.argument, "value"), split(spelling.call, "arguments")[1], spelling.escape]
-            return _Tags(spelling, rules, markers, spelling.argument, list(map(markers.first, patterns)))
+            return _Tags(spelling, rules, markers, spelling.argument, list(map(markers.first, _value_ends(format))))
+
+
+def _value_ends(format: Format) -> Iterator[str]:
+    """What the parser can take for the end of a raw value, in any spelling that it reads."""
+    for spelling in format.calls:
+        if spelling.argument:
+            yield from split(spelling.argument, "value")
+            yield from (split(spelling.call, "arguments")[1], spelling.wrapper_ends[1], spelling.escape)
 
 
 class _Tags:
@@ -39,8 +47,9 @@ class _Tags:
     separator = ""
 
     def __init__(self, spelling: CallSpelling, rules: Rules, markers: Markers, argument: str, ends: list[str]) -> None:
-        self._spelling, self._rules, self._markers, self._avoid = spelling, rules, markers, markers.avoiding(ends)
-        self._literals = Python(rules, "'") if spelling.values == "python" else Json(rules)
+        self._spelling, self._rules, self._markers = spelling, rules, markers
+        self._avoid = avoid = markers.avoiding([*ends, *markers.unquotable])
+        self._literals = Python(rules, avoid, markers, "'") if spelling.values == "python" else Json(rules, avoid)
         self._opener, closer = split(argument, "value")
         # A value's node takes in the start of its closer, since that is what ends free text.
         self._end, self._closer = markers.cut(closer, self._avoid)
@@ -48,7 +57,7 @@ class _Tags:
     def arguments(self, shape: Shape) -> Node:
         named = list(shape.members())
         other = self._argument(bare_key([key for key, _, _ in named]), shape.other_members())
-        nodes = [(self._argument(lexeme(key), shapes), required) for key, required, shapes in named]
+        nodes = [(self._argument(self._markers.key(key), shapes), required) for key, required, shapes in named]
         return containers.members(self._rules, nodes, other, self.separator)
 
     def _argument(self, key: Node, shapes: list[Shape]) -> Node:
@@ -80,21 +89,17 @@ class _Tags:
         return sequence(self._literals.of_shape(shape), self._end)
 
     def _string(self, shape: Shape) -> Node:
-        if shape.constants is not None:
-            return sequence(choice(map(self._constant, shape.constants)), self._end)
-        raw = self._markers.until(self._end, self._avoid, shape.string())
+        raw = self._raw(shape, self._end, self._avoid)
         if not self._spelling.escape:
             return raw
         opener, closer = split(self._spelling.escape, "value")
-        escaped = self._markers.until(closer, self._markers.avoiding([closer]), shape.string())
+        escaped = self._raw(shape, closer, self._markers.avoiding([closer]))
         return choice([raw, sequence(self._markers.literal(opener), escaped, self._end)])
 
-    def _constant(self, text: str) -> Node:
-        raw = NOTHING if any(marker in text for marker in self._avoid) else lexeme(text)
-        opener, closer = split(self._spelling.escape, "value")
-        if not self._spelling.escape or closer in text:
-            return raw
-        return choice([raw, sequence(self._markers.literal(opener), lexeme(text), self._markers.literal(closer))])
+    def _raw(self, shape: Shape, closer: str, avoid: tuple[str, ...]) -> Node:
+        if shape.constants is None:
+            return self._markers.until(closer, avoid, shape.string())
+        return sequence(raw_word(shape.constants, avoid), self._markers.literal(closer))
 
 
 class _AllQuoted(_Tags):

@@ -19,11 +19,12 @@ from descant.grammar.nodes import (
     Sequence,
     Text,
     Token,
-    leaves,
+    lexeme,
     quantifier,
     sequence,
 )
-from descant.grammar.regexes import ANY_CHAR, LAST_CHAR, holds, points, without
+from descant.grammar.regexes import ANY_CHAR, LAST_CHAR, points, without
+from descant.grammar.runs import guarded, may_run_through
 
 
 def write_gbnf(grammar: Grammar) -> str:
@@ -77,15 +78,17 @@ class _Writer(ABC):
                 # llama.cpp multiplies the counts of repeats that are nested without a name, and limits the product.
                 inside = self._expression(item)
                 return (inside if isinstance(item, Chars | Rule) else self._name(inside)) + quantifier(node)
-            case Lexeme(body):
-                return self._name(self._expression(body))
+            case Lexeme(body, _, avoid):
+                return self._name(self._expression(guarded(body, avoid) if avoid else body))
             case Text():
                 return self._text(node)
 
     def _text(self, node: Text) -> str:
-        # There is no "and" here, so the content is enforced only where it cannot hold a marker in the first place.
-        if isinstance(node.content, Lexeme) and not any(_may_hold(node.content.body, marker) for marker in node.avoid):
-            return self._expression(sequence(node.content, node.end))
+        if isinstance(node.content, Lexeme):
+            # Content that could run on through its closer would free all that follows. It is left to the validator.
+            content = guarded(node.content.body, node.avoid)
+            if not any(may_run_through(content, marker) for marker in node.avoid):
+                return self._expression(sequence(lexeme(content), node.end))
         if node.avoid not in self._texts:
             self._texts[node.avoid] = f"text{len(self._texts)}"
             self._lines += self._define_text(self._texts[node.avoid], node.avoid)
@@ -127,15 +130,6 @@ def _moves(start: str, followers: dict[str, set[str]], avoid: tuple[str, ...]) -
         for character in sorted(followers.get(start[cut:], ())):
             moves.setdefault(character, None if (start + character).endswith(avoid) else start[cut:] + character)
     return moves
-
-
-def _may_hold(node: Node, marker: str) -> bool:
-    parts = leaves(node)
-    return all(
-        any(holds(part, character) for part in parts if isinstance(part, Chars))
-        or any(character in part.text for part in parts if isinstance(part, Literal))
-        for character in marker
-    )
 
 
 def _string(text: str) -> str:

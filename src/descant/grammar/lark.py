@@ -63,7 +63,7 @@ class _Writer:
                 return f"({' | '.join(map(self._expression, options))})"
             case Repeat(item):
                 return f"({self._expression(item)}){quantifier(node)}"
-            case Lexeme(Literal(text), None):
+            case Lexeme(Literal(text), None, ()):
                 return _string(text)
             case Text():
                 return self._text(node)
@@ -85,13 +85,17 @@ def _string(text: str) -> str:
 
 
 def _free_text(avoid: tuple[str, ...]) -> str:
+    return f"/{_ANY_TEXT}/{_without(avoid)}"
+
+
+def _without(avoid: tuple[str, ...]) -> str:
     markers = "|".join(_regex(Literal(marker)) for marker in avoid)
-    return f"/{_ANY_TEXT}/ & ~/{_ANY_TEXT}({markers}){_ANY_TEXT}/" if avoid else f"/{_ANY_TEXT}/"
+    return f" & ~/{_ANY_TEXT}({markers}){_ANY_TEXT}/" if avoid else ""
 
 
 def _terminal(node: Node) -> str:
-    parts = (node.body, node.also) if isinstance(node, Lexeme) else (node,)
-    return " & ".join(f"/{_regex(part)}/" for part in parts if part is not None)
+    word = node if isinstance(node, Lexeme) else Lexeme(node)
+    return " & ".join(f"/{_regex(part)}/" for part in (word.body, word.also) if part is not None) + _without(word.avoid)
 
 
 def _regex(node: Node) -> str:

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 # llama.cpp unrolls a counted repeat, and refuses one of 2,000. A greater count is relaxed.
 MAX_COUNT = 1024
+MAX_RULES = 20_000
 
 
 class Literal(Struct, frozen=True):
@@ -48,10 +49,14 @@ class Rule(Struct, frozen=True):
 
 
 class Lexeme(Struct, frozen=True):
-    """A word without tokens or rules, such as a number. It should match `also` too, where a dialect can say so."""
+    """A word without tokens or rules, such as a number.
+
+    It should match `also` too and hold none of `avoid`, as far as a dialect can say so.
+    """
 
     body: "Node"
     also: "Node | None" = None
+    avoid: tuple[str, ...] = ()
 
 
 class ClientLark(Struct, frozen=True):
@@ -117,9 +122,9 @@ def optional(item: Node) -> Node:
     return repeat(item, 0, 1)
 
 
-def lexeme(body: Node | str, also: Node | None = None) -> Node:
+def lexeme(body: Node | str, also: Node | None = None, avoid: tuple[str, ...] = ()) -> Node:
     node = sequence(body)
-    return node if node in (EMPTY, NOTHING) else Lexeme(node, also)
+    return node if node in (EMPTY, NOTHING) else Lexeme(node, also, avoid)
 
 
 def rebuild(node: Node, leaf: Callable[[Node], Node]) -> Node:
@@ -145,9 +150,25 @@ def leaves(node: Node) -> list[Node]:
             return [node]
 
 
+def can_be_empty(node: Node) -> bool:
+    match node:
+        case Sequence(items):
+            return all(map(can_be_empty, items))
+        case Choice(options):
+            return any(map(can_be_empty, options))
+        case Repeat(item, least):
+            return not least or can_be_empty(item)
+        case _:
+            return False
+
+
 class Grammar(Struct, frozen=True):
     start: Node
     rules: dict[int, Node]
+
+
+class TooManyRulesError(Exception):
+    pass
 
 
 class Rules:
@@ -165,6 +186,8 @@ class Rules:
 
     def define(self, key: Hashable, make_body: Callable[[], Node]) -> Rule:
         if key not in self._known:
+            if len(self._bodies) == MAX_RULES:
+                raise TooManyRulesError
             self._known[key] = Rule(len(self._bodies))
             self._bodies.append(NOTHING)
             self._waiting.append((self._known[key], make_body))

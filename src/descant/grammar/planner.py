@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import msgspec
 
-from descant.conversation import Conversation, Tool, TurnStart
+from descant.conversation import Conversation, Tool, ToolChoice, TurnStart
 from descant.errors import RequestError
 from descant.formats import Format
 from descant.formats.patterns import fill, pieces, split
@@ -15,11 +15,13 @@ from descant.grammar.calls import first_call
 from descant.grammar.ebnf import write_gbnf, write_structural_tag
 from descant.grammar.lark import write_lark
 from descant.grammar.markers import Markers
-from descant.grammar.turn import Demand, text_to_calls, turn_grammar
+from descant.grammar.nodes import MAX_RULES, TooManyRulesError
+from descant.grammar.turn import ANY_ARGUMENTS, Demand, text_to_calls, turn_grammar
 from descant.grammar.validation import Validator, check_input_grammar, lark_problem
 from descant.tokens import Constraint, Dialect, TokenTable
 
 _WRITERS = {"lark": write_lark, "gbnf": write_gbnf, "structural_tag": write_structural_tag}
+_LONGEST_SOURCE = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -37,15 +39,12 @@ def plan(
     if not _asks_for_anything(conversation):
         return Plan()
     demand = _demand(conversation)
-    if dialect in _WRITERS:
-        return _enforce(msgspec.json.encode(demand), format, start, tokens, dialect)
-    if demand.choice.mode == "required":
-        return Plan(prefill=_start_of_call(demand, format, start))
-    if dialect == "json_schema" and demand.answer_schema is not None and not demand.tools:
-        # This binds the reply from its first token, so the prompt has to bring the model to where the answer starts.
-        opener = "" if start == "text" else _past_reasoning(format, start) + split(format.text[0], "text")[0]
-        return Plan(Constraint("json_schema", json.dumps(demand.answer_schema)), opener)
-    return Plan()
+    try:
+        return _plan(json.dumps(msgspec.to_builtins(demand)), format, start, tokens, dialect)
+    except RecursionError:
+        raise _too_much(demand, "a schema nests too deeply") from None
+    except TooManyRulesError:
+        raise _too_much(demand, f"the schemas need more than {MAX_RULES:,} rules") from None
 
 
 def _asks_for_anything(conversation: Conversation) -> bool:
@@ -58,14 +57,8 @@ def _asks_for_anything(conversation: Conversation) -> bool:
 def _demand(conversation: Conversation) -> Demand:
     """The part of a request that decides its grammar, checked."""
     names, choice = tuple(tool.name for tool in conversation.tools), conversation.tool_choice
-    tools = []
-    for tool in conversation.callable_tools:
-        followed, param = tool.strict or choice.mode == "required", f"tools[{names.index(tool.name)}]"
-        if tool.input_grammar is not None:
-            check_input_grammar(tool.input_grammar, f"{param}.format")
-        elif followed:
-            Validator(tool.parameters, f"{param}.parameters")
-        tools.append(Tool(tool.name, "", tool.parameters if followed else {}, followed, tool.input_grammar))
+    params = {name: f"tools[{position}]" for position, name in enumerate(names)}
+    tools = (_followed(tool, params[tool.name], choice) for tool in conversation.callable_tools)
     if conversation.answer_schema is not None:
         Validator(conversation.answer_schema, "response_format")
         if conversation.continue_final_message and conversation.messages[-1].content.strip():
@@ -73,14 +66,48 @@ def _demand(conversation: Conversation) -> Demand:
     return Demand(names, tuple(tools), choice, conversation.answer_schema)
 
 
+def _followed(tool: Tool, param: str, choice: ToolChoice) -> Tool:
+    """A tool with nothing but what its calls are held to."""
+    if tool.input_grammar is not None:
+        check_input_grammar(tool.input_grammar, f"{param}.format")
+        return Tool(tool.name, strict=True, input_grammar=tool.input_grammar)
+    if tool.strict or choice.mode == "required":
+        try:
+            Validator(tool.parameters, f"{param}.parameters")
+            return Tool(tool.name, parameters=tool.parameters, strict=tool.strict)
+        except RequestError:
+            if tool.strict:
+                raise
+    return Tool(tool.name, parameters=ANY_ARGUMENTS)
+
+
 @lru_cache(maxsize=128)
-def _enforce(encoded: bytes, format: Format, start: TurnStart, tokens: TokenTable, dialect: Dialect) -> Plan:
-    demand = msgspec.json.decode(encoded, type=Demand)
-    source = _WRITERS[dialect](turn_grammar(demand, format, start, Markers(format, tokens)))
+def _plan(encoded: str, format: Format, start: TurnStart, tokens: TokenTable, dialect: Dialect | None) -> Plan:
+    demand = msgspec.convert(json.loads(encoded), Demand)
+    # Built for every engine, so that all of them refuse what no output could satisfy.
+    grammar = turn_grammar(demand, format, start, Markers(format, tokens, sees_controls=dialect == "lark"))
+    if dialect not in _WRITERS:
+        return _without_grammar(demand, format, start, dialect)
+    source = _WRITERS[dialect](grammar)
+    if len(source) > _LONGEST_SOURCE:
+        raise _too_much(demand, f"it would be longer than {_LONGEST_SOURCE:,} characters")
     if dialect == "lark" and (problem := lark_problem(source)):
-        param = "tools" if demand.tools else "response_format"
-        raise RequestError(f"the engine's grammar cannot be built: {problem}", param=param)
+        raise _too_much(demand, problem)
     return Plan(Constraint(dialect, source))
+
+
+def _too_much(demand: Demand, problem: str) -> RequestError:
+    return RequestError(f"no grammar can be built: {problem}", param="tools" if demand.tools else "response_format")
+
+
+def _without_grammar(demand: Demand, format: Format, start: TurnStart, dialect: Dialect | None) -> Plan:
+    if demand.choice.mode == "required":
+        return Plan(prefill=_start_of_call(demand, format, start))
+    if dialect == "json_schema" and demand.answer_schema is not None and not demand.tools:
+        # This binds the reply from its first token, so the prompt has to bring the model to where the answer starts.
+        opener = "" if start == "text" else _past_reasoning(format, start) + split(format.text[0], "text")[0]
+        return Plan(Constraint("json_schema", json.dumps(demand.answer_schema)), opener)
+    return Plan()
 
 
 def _past_reasoning(format: Format, start: TurnStart) -> str:

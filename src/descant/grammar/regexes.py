@@ -6,6 +6,7 @@ Engines differ in the regex syntax they take, and GBNF takes none, so no client'
 import importlib
 import re
 from collections.abc import Iterable
+from os.path import commonprefix
 from typing import Any
 
 from descant.grammar.nodes import (
@@ -17,6 +18,7 @@ from descant.grammar.nodes import (
     Node,
     Repeat,
     Sequence,
+    can_be_empty,
     choice,
     repeat,
     sequence,
@@ -29,6 +31,7 @@ LAST_CHAR = 0x10FFFF
 ANY_CHAR = Chars(((0, 0xD7FF), (0xE000, LAST_CHAR)))
 
 _MAX_PATTERN = 4096
+_MAX_UNROLLED = 8192
 # Nested classes and set operations, which Python would misread.
 _FOREIGN_SYNTAX = re.compile(r"(?<!\\)\[\^?\[|\[:\w+:\]|(?<!\\)\[[^\]]*(?:&&|--|~~|\|\|)")
 _CATEGORIES = {"DIGIT": ((48, 57),), "SPACE": ((9, 13), (32, 32)), "WORD": ((48, 57), (65, 90), (95, 95), (97, 122))}
@@ -54,6 +57,18 @@ def holds(chars: Chars, character: str) -> bool:
     return any(low <= ord(character) <= high for low, high in chars.ranges)
 
 
+def any_word(words: Iterable[str]) -> Node:
+    """A choice with common beginnings taken out, since llama.cpp and xgrammar follow every option side by side."""
+    groups: dict[str, list[str]] = {}
+    for word in dict.fromkeys(words):
+        groups.setdefault(word[:1], []).append(word)
+    options = []
+    for group in groups.values():
+        start = commonprefix(group)  # noqa: RUF071 (these are not paths)
+        options.append(sequence(start, any_word(word[len(start) :] for word in group) if group[1:] else EMPTY))
+    return choice(options)
+
+
 def regex(pattern: str) -> Node:
     """A pattern of our own, which matches as a whole."""
     return _Reader().read(_PARSER.parse(pattern), 0, 0)
@@ -69,8 +84,15 @@ def client_regex(pattern: str, *, anchored: bool) -> Node | None:
         body = reader.read(parsed, parsed.state.flags, 0)
     except (re.error, OverflowError, RecursionError, _UnreadableError):
         return None
+    if is_too_large(body):
+        return None
     before, after = (EMPTY if anchored or end in reader.anchors else repeat(ANY_CHAR) for end in ("BEGINNING", "END"))
     return sequence(before, body, after)
+
+
+def is_too_large(node: Node) -> bool:
+    """Engines unroll counted repeats, and nested counts multiply."""
+    return _unrolled_size(node) > _MAX_UNROLLED
 
 
 class _UnreadableError(Exception):
@@ -104,7 +126,7 @@ class _Reader:
                 return self.read(operand[3], (flags | operand[1]) & ~operand[2], depth)
             case "MAX_REPEAT" | "MIN_REPEAT":
                 item = self.read(operand[2], flags, depth)
-                if operand[1] > 1 and _can_be_empty(item):
+                if operand[1] > 1 and can_be_empty(item):
                     raise _UnreadableError
                 return repeat(item, operand[0], None if operand[1] == _PARSER.MAXREPEAT else operand[1])
             case "AT":
@@ -131,13 +153,11 @@ def _character_class(members: Any) -> Chars:
     return others if str(members[0][0]) == "NEGATE" else without(ANY_CHAR, others.ranges)
 
 
-def _can_be_empty(node: Node) -> bool:
+def _unrolled_size(node: Node) -> int:
     match node:
-        case Sequence(items):
-            return all(map(_can_be_empty, items))
-        case Choice(options):
-            return any(map(_can_be_empty, options))
-        case Repeat(item, least):
-            return not least or _can_be_empty(item)
+        case Sequence(parts) | Choice(parts):
+            return sum(map(_unrolled_size, parts))
+        case Repeat(item, least, most):
+            return _unrolled_size(item) * (most or least + 1)
         case _:
-            return False
+            return 1

@@ -10,6 +10,7 @@ from fractions import Fraction
 from typing import Any
 
 from descant.conversation import InputGrammar, JsonObject
+from descant.grammar.client_lark import regular_lark
 from descant.grammar.nodes import ClientLark, Content, Lexeme, Node, repeat
 from descant.grammar.numbers import Bound, number
 from descant.grammar.regexes import ANY_CHAR, client_regex, regex
@@ -65,7 +66,7 @@ class Shape:
         limits = [limit for limit in (*patterns, *map(_FORMATS.get, self._all("format"))) if limit is not None][:1]
         if (lengths := self.counts("Length")) != (0, None):
             limits.append(repeat(ANY_CHAR, *lengths))
-        return Lexeme(*limits) if limits else None
+        return Lexeme(limits[0], next(iter(limits[1:]), None)) if limits else None
 
     def counts(self, suffix: str) -> tuple[int, int | None]:
         least, most = (map(int, self._all(end + suffix)) for end in ("min", "max"))
@@ -121,9 +122,11 @@ class FreeForm(Shape):
         return []
 
     def string(self) -> Content:
+        definition = self._grammar.definition
         if self._grammar.syntax == "lark":
-            return ClientLark(self._grammar.definition)
-        body = client_regex(self._grammar.definition, anchored=True)
+            body = regular_lark(definition)
+            return ClientLark(definition) if body is None else Lexeme(body)
+        body = client_regex(definition, anchored=True)
         return None if body is None else Lexeme(body)
 
 
@@ -195,7 +198,13 @@ def _kinds(parts: list[JsonObject]) -> list[str]:
 
 def _constants(parts: list[JsonObject]) -> list[Any] | None:
     lists = [part["enum"] for part in parts if "enum" in part] + [[part["const"]] for part in parts if "const" in part]
-    return [value for value in lists[0] if all(value in other for other in lists[1:])] if lists else None
+    others = [set(map(_identity, other)) for other in lists[1:]]
+    return [value for value in lists[0] if all(_identity(value) in other for other in others)] if lists else None
+
+
+def _identity(value: Any) -> Hashable:
+    """As in JSON Schema, 1 is 1.0 but is not true."""
+    return value if type_of(value) in ("integer", "number") else json.dumps(value, sort_keys=True)
 
 
 def _is_a(value: Any, kind: str) -> bool:

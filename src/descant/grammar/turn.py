@@ -8,19 +8,23 @@ from descant.conversation import JsonObject, Tool, ToolChoice, TurnStart
 from descant.errors import RequestError
 from descant.formats import Format
 from descant.formats.patterns import split
-from descant.grammar.arguments import syntax_of
+from descant.grammar.arguments import Syntax, syntax_of
 from descant.grammar.calls import Calls, triggers, unwrapped_starts
 from descant.grammar.markers import Markers
 from descant.grammar.nodes import EMPTY, NOTHING, Grammar, Node, Rules, choice, optional, repeat, sequence
+from descant.grammar.readback import name_reads_back
 from descant.grammar.shapes import Document, FreeForm, Shape
 from descant.grammar.values import Json
+
+ANY_ARGUMENTS = {"type": "object"}
+_NO_MEMBERS = {"additionalProperties": False}
 
 
 class Demand(Struct, frozen=True):
     """All that a grammar needs to know of a request."""
 
     names: tuple[str, ...]  # of every declared tool
-    tools: tuple[Tool, ...]  # those that may be called. `strict` marks each whose schema is followed
+    tools: tuple[Tool, ...]  # those that may be called, each with the schema to follow
     choice: ToolChoice
     answer_schema: JsonObject | None
 
@@ -90,7 +94,7 @@ class _Turn:
 
     def _answer(self, schema: JsonObject) -> Node:
         opener, closer = self._around(self._format.text[0])
-        value = Json(self._rules).value(Document(schema).shapes(schema))
+        value = Json(self._rules, self._not_in_text).value(Document(schema).shapes(schema))
         if not self._rules.can_end(value):
             raise RequestError("no value fits this schema", param="response_format")
         return sequence(opener, value, self._markers.literal(closer))
@@ -107,16 +111,24 @@ class _Turn:
         return sequence(message if self._start == "text" else optional(message), calls.at_once())
 
     def _calls(self) -> Calls | None:
-        spelling = self._format.calls[0]
-        syntax = syntax_of(spelling, self._rules, self._markers)
-        arguments = {}
-        for tool in self._demand.tools:
-            arguments[tool.name] = self._rules.share(choice(map(syntax.arguments, _argument_shapes(tool))))
-            if not self._rules.can_end(arguments[tool.name]):
-                problem = f"no arguments that the {self._format} format can write fit the schema of {tool.name!r}"
-                raise RequestError(problem, param=f"tools[{self._demand.names.index(tool.name)}].parameters")
-        parallel = self._demand.choice.parallel
+        syntax = syntax_of(self._format, self._rules, self._markers)
+        arguments = {tool.name: self._arguments(syntax, tool) for tool in self._demand.tools}
+        spelling, parallel = self._format.calls[0], self._demand.choice.parallel
         return Calls(spelling, self._rules, self._markers, arguments, parallel=parallel) if arguments else None
+
+    def _arguments(self, syntax: Syntax, tool: Tool) -> Node:
+        if not name_reads_back(self._format, tool.name):
+            raise self._refusal(tool, "name", f"the {self._format} format cannot write a call to {tool.name!r}")
+        arguments = self._rules.share(choice(map(syntax.arguments, _argument_shapes(tool))))
+        if self._rules.can_end(arguments):
+            return arguments
+        if not tool.strict:  # no schema was promised, and the call is still worth having
+            return self._arguments(syntax, Tool(tool.name, parameters=ANY_ARGUMENTS))
+        problem = f"no arguments that the {self._format} format can write fit the schema of {tool.name!r}"
+        raise self._refusal(tool, "parameters", problem)
+
+    def _refusal(self, tool: Tool, field: str, problem: str) -> RequestError:
+        return RequestError(problem, param=f"tools[{self._demand.names.index(tool.name)}].{field}")
 
 
 def text_to_calls(format: Format) -> str:
@@ -124,17 +136,12 @@ def text_to_calls(format: Format) -> str:
     return split(format.preamble or format.text[0], "text")[1] + format.joiner + format.calls[0].gap
 
 
-_OBJECT = {"type": "object"}
-_NO_MEMBERS = {"additionalProperties": False}
-
-
 def _argument_shapes(tool: Tool) -> list[Shape]:
     if tool.input_grammar is not None:
         return [FreeForm(tool.input_grammar)]
-    if not tool.strict:
-        return Document(_OBJECT).shapes(_OBJECT)
     schema = tool.parameters
     # This is how clients say that a tool takes no arguments, although it allows any.
     said = {key for key, value in schema.items() if value}
     takes_none = not schema or ("properties" in schema and said <= {"type", "title", "description", "$schema"})
-    return Document(schema).shapes(schema, _OBJECT, _NO_MEMBERS if takes_none else True)
+    shapes = Document(schema).shapes(schema, ANY_ARGUMENTS, _NO_MEMBERS if takes_none else True)
+    return [shape for shape in shapes if shape.kind == "object"]

@@ -9,11 +9,16 @@ import jsonschema_rs
 
 from descant.conversation import InputGrammar
 from descant.errors import RequestError
+from descant.schema import Schema
 
 if TYPE_CHECKING:
     from llguidance import LLMatcher, LLTokenizer
 
 _LONGEST_PROBLEM = 300
+_LONGEST_SCHEMA = 1_000_000
+_MOST_REFERENCES = 5000  # compiling a chain of them takes quadratic time
+_LARGEST_UNFOLDED = 5000
+_REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 
 
 class Validator:
@@ -21,19 +26,42 @@ class Validator:
 
     def __init__(self, schema: Any, param: str) -> None:
         try:
-            self._validator = _compile(json.dumps(schema, allow_nan=False))
+            text = json.dumps(schema, allow_nan=False)
+            if len(text) > _LONGEST_SCHEMA or text.count('"$ref"') > _MOST_REFERENCES:
+                raise ValueError(f"the limits are {_LONGEST_SCHEMA:,} characters and {_MOST_REFERENCES:,} references")
+            self._schema, self._validator = schema, _compile(text)
         except (ValueError, RecursionError, jsonschema_rs.ReferencingError) as error:
-            raise RequestError(f"not a valid JSON Schema: {_describe(error)}", param=param) from None
+            raise RequestError(f"not a usable JSON Schema: {_describe(error)}", param=param) from None
 
     def problem(self, json_text: str) -> str | None:
         """The first way in which a JSON text fails the schema, or None."""
         try:
-            self._validator.validate(json.loads(json_text, parse_constant=_refuse_constant))
+            value = json.loads(json_text, parse_constant=_refuse_constant)
+            if self._validator.is_valid(value):
+                return None
+            if _is_small_unfolded(self._schema):
+                self._validator.validate(value)
         except jsonschema_rs.ValidationError as error:
             return _describe(error)
         except (ValueError, RecursionError) as error:
             return f"not valid JSON: {_describe(error)}"
-        return None
+        return "the value does not fit the schema"
+
+
+def _is_small_unfolded(schema: Any) -> bool:
+    """To find a cause the validator takes every path through the references, and those can double at each level."""
+    resolve, waiting = Schema(schema).resolve, [schema]
+    for _ in range(_LARGEST_UNFOLDED):
+        if not waiting:
+            return True
+        if isinstance(node := waiting.pop(), dict):
+            targets = [resolve(node[key]) for key in _REFERENCES if isinstance(node.get(key), str)]
+            if None in targets:
+                return False
+            waiting += [child for child in (*node.values(), *targets) if isinstance(child, dict | list)]
+        elif isinstance(node, list):
+            waiting += [child for child in node if isinstance(child, dict | list)]
+    return False
 
 
 @lru_cache(maxsize=512)

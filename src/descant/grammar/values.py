@@ -1,7 +1,7 @@
 """Values in the syntaxes that have brackets: JSON, Python and Gemma's. Layout is fixed, so no model can loop on it."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from descant.grammar import containers
@@ -20,7 +20,7 @@ from descant.grammar.nodes import (
     repeat,
     sequence,
 )
-from descant.grammar.regexes import ANY_CHAR, holds, one_of, points, regex, without
+from descant.grammar.regexes import ANY_CHAR, any_word, holds, one_of, points, regex, without
 from descant.grammar.shapes import Shape
 
 _SHORT_ESCAPES = {"\\": "\\\\", "\b": "\\b", "\f": "\\f", "\n": "\\n", "\r": "\\r", "\t": "\\t"}
@@ -35,8 +35,8 @@ class Json:
     comma, colon = ", ", ": "
     quotes = '"'
 
-    def __init__(self, rules: Rules) -> None:
-        self.rules = rules
+    def __init__(self, rules: Rules, avoid: tuple[str, ...]) -> None:
+        self.rules, self.avoid = rules, avoid  # `avoid`: what no string may hold
 
     def value(self, shapes: list[Shape]) -> Node:
         return choice(self.of_shape(shape) for shape in shapes)
@@ -47,25 +47,28 @@ class Json:
     def arguments(self, shape: Shape) -> Node:
         return self.members(shape, self._member)
 
-    def constant(self, value: Any) -> Node:
-        if isinstance(value, str):
-            return self.string(Lexeme(sequence(value)))
-        return lexeme(json.dumps(value))
+    def scalars(self, values: Iterable[Any]) -> Node:
+        return lexeme(any_word(map(json.dumps, values)))
+
+    def strings(self, values: list[str]) -> Node:
+        return lexeme(self._quoted(any_word(values)))
 
     def string(self, content: Content) -> Node:
-        # A client's Lark grammar is about the text before escaping, so it cannot be enforced on escaped text.
+        # A Lark grammar that could not be read into nodes cannot be rewritten for escaped text.
         content = content if isinstance(content, Lexeme) else Lexeme(repeat(ANY_CHAR))
-        return lexeme(self._quoted(content.body), None if content.also is None else self._quoted(content.also))
+        also = None if content.also is None else self._quoted(content.also)
+        return lexeme(self._quoted(content.body), also, self.avoid)
 
     def key(self, name: str) -> Node:
-        return self.constant(name)
+        return self.strings([name])
 
     def other_key(self, taken: list[str]) -> Node:
         if not taken:
             return self.string(None)
         # Without escapes, which could spell a taken key in another way.
         plain = without(ANY_CHAR, [(0, 31), *points(self.quotes + "\\")])
-        return lexeme(sequence(self.quotes[0], containers.other_key(taken, plain, plain), self.quotes[0]))
+        quote = self.quotes[0]
+        return lexeme(sequence(quote, containers.other_key(taken, plain, plain), quote), avoid=self.avoid)
 
     def members(self, shape: Shape, member: Callable[[str | list[str], list[Shape]], Node]) -> Node:
         """`member` writes one from its key, or from the keys that it must not have."""
@@ -82,7 +85,7 @@ class Json:
 
     def _body(self, shape: Shape) -> Node:
         if shape.constants is not None:
-            return choice(map(self.constant, shape.constants))
+            return (self.strings if shape.kind == "string" else self.scalars)(shape.constants)
         match shape.kind:
             case "object":
                 return sequence("{", self.members(shape, self._member), "}")
@@ -91,9 +94,9 @@ class Json:
             case "string":
                 return self.string(shape.string())
             case "boolean":
-                return choice(map(self.constant, (True, False)))
+                return self.scalars([True, False])
             case "null":
-                return self.constant(None)
+                return self.scalars([None])
             case _:
                 return shape.number()
 
@@ -105,43 +108,40 @@ class Json:
 
 
 class Python(Json):
-    def __init__(self, rules: Rules, quote: str) -> None:
-        super().__init__(rules)
+    def __init__(self, rules: Rules, avoid: tuple[str, ...], markers: Markers, quote: str) -> None:
+        super().__init__(rules, avoid)
+        self._markers = markers
         # `repr` turns to double quotes for a string that holds a single one.
         self.quotes = "'\"" if quote == "'" else '"'
 
     def arguments(self, shape: Shape) -> Node:
         return self.members(shape, self._keyword)
 
-    def constant(self, value: Any) -> Node:
-        return super().constant(value) if isinstance(value, str) else lexeme(repr(value))
+    def scalars(self, values: Iterable[Any]) -> Node:
+        return lexeme(any_word(map(repr, values)))
 
     def _keyword(self, key: str | list[str], shapes: list[Shape]) -> Node:
-        name = key if isinstance(key, str) else containers.other_key(key, _NAME_START, _NAME_PART)
-        return sequence(lexeme(name), "=", self.value(shapes))
+        if isinstance(key, str):
+            return sequence(self._markers.key(key), "=", self.value(shapes))
+        return sequence(lexeme(containers.other_key(key, _NAME_START, _NAME_PART)), "=", self.value(shapes))
 
 
 class Gemma(Json):
     comma, colon = ",", ":"
 
     def __init__(self, rules: Rules, markers: Markers, quote: str) -> None:
-        super().__init__(rules)
+        super().__init__(rules, markers.avoiding([quote]))
         self._markers, self._quote = markers, quote
-        self._avoid = markers.avoiding([quote])
 
-    def constant(self, value: Any) -> Node:
-        if not isinstance(value, str):
-            return super().constant(value)
-        if any(marker in value for marker in self._avoid):
-            return NOTHING
+    def strings(self, values: list[str]) -> Node:
         quote = self._markers.literal(self._quote)
-        return sequence(quote, lexeme(value), quote)
+        return sequence(quote, raw_word(values, self.avoid), quote)
 
     def string(self, content: Content) -> Node:
-        return sequence(self._markers.literal(self._quote), self._markers.until(self._quote, self._avoid, content))
+        return sequence(self._markers.literal(self._quote), self._markers.until(self._quote, self.avoid, content))
 
     def key(self, name: str) -> Node:
-        return lexeme(name)
+        return self._markers.key(name)
 
     def other_key(self, taken: list[str]) -> Node:
         return bare_key(taken)
@@ -154,6 +154,11 @@ class Gemma(Json):
 def bare_key(taken: list[str]) -> Node:
     """Any key that is safe without quotes, but none of `taken`."""
     return lexeme(containers.other_key(taken, _NAME_PART, _KEY_PART))
+
+
+def raw_word(words: list[str], avoid: tuple[str, ...]) -> Node:
+    """Any of the `words` that hold none of `avoid`."""
+    return lexeme(any_word(word for word in words if not any(marker in word for marker in avoid)))
 
 
 def _escaped(content: Node, quote: str) -> Node:

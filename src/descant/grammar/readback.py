@@ -1,0 +1,27 @@
+"""Which names and keys a format can carry. Most write them without quotes, so the parser is the judge."""
+
+import json
+import re
+from functools import lru_cache
+
+from descant.conversation import Tool
+from descant.formats import Format, write_turn
+from descant.parse import Parser
+from descant.reply import collect
+
+_PLAIN = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
+
+
+def name_reads_back(format: Format, name: str) -> bool:
+    return bool(_PLAIN.fullmatch(name)) or _reads_back(format, name, "key")
+
+
+def key_reads_back(format: Format, key: str) -> bool:
+    return bool(_PLAIN.fullmatch(key)) or _reads_back(format, "tool", key)
+
+
+@lru_cache(maxsize=4096)
+def _reads_back(format: Format, name: str, key: str) -> bool:
+    parser, arguments = Parser(format, [Tool(name)]), {key: "value"}
+    calls = collect(parser.feed(write_turn(format, calls=[(name, arguments)])) + parser.finish("stop")).tool_calls
+    return [(call.name, json.loads(call.arguments)) for call in calls if call.status == "ok"] == [(name, arguments)]

@@ -1,0 +1,56 @@
+"""Keeping markers out of a pattern, in dialects that have free text but no "and".
+
+Each open-ended run of nearly any character, such as `.*` or the inside of a string, becomes free text. A marker can
+then only get in across the edge of a run, which is left to the validator.
+"""
+
+from descant.grammar.nodes import Chars, Choice, Literal, Node, Repeat, Sequence, Text, choice, leaves, repeat, sequence
+from descant.grammar.regexes import ANY_CHAR, holds, without
+
+_MOST_EXCLUDED = 64
+
+
+def guarded(node: Node, avoid: tuple[str, ...]) -> Node:
+    match node:
+        case Sequence(items):
+            return sequence(*(guarded(item, avoid) for item in items))
+        case Choice(options):
+            return choice(guarded(option, avoid) for option in options)
+        case Repeat(item, least, most):
+            first, *escapes = item.options if isinstance(item, Choice) else (item,)
+            if most is not None or (excluded := _excluded(first)) is None:
+                return repeat(guarded(item, avoid), least, most)
+            run = Text((*avoid, *excluded))
+            return sequence(repeat(item, least, least), run, repeat(sequence(choice(escapes), run)))
+        case _:
+            return node
+
+
+def may_run_through(node: Node, marker: str) -> bool:
+    """Whether a guarded pattern still has a stretch that is free enough to hold `marker`."""
+    match node:
+        case Sequence(parts) | Choice(parts):
+            return any(may_run_through(part, marker) for part in parts)
+        case Repeat(Chars(), _, int(most)) if most < len(marker):
+            return False
+        case Repeat(item):
+            found = leaves(item)
+            if any(isinstance(leaf, Text) for leaf in found):
+                return may_run_through(item, marker)
+            return all(any(_has(leaf, character) for leaf in found) for character in marker)
+        case _:
+            return isinstance(node, Literal) and marker in node.text
+
+
+def _has(leaf: Node, character: str) -> bool:
+    return holds(leaf, character) if isinstance(leaf, Chars) else isinstance(leaf, Literal) and character in leaf.text
+
+
+def _excluded(node: Node) -> list[str] | None:
+    """The few characters that `node` does not match. None if it is no such class."""
+    if not isinstance(node, Chars):
+        return None
+    ranges = without(ANY_CHAR, node.ranges).ranges
+    if sum(high - low + 1 for low, high in ranges) > _MOST_EXCLUDED:
+        return None
+    return [chr(point) for low, high in ranges for point in range(low, high + 1)]
