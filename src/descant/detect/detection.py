@@ -1,5 +1,6 @@
 """The order in which a format is looked for: known, learned, partly known, and last the checkpoint's own word."""
 
+import logging
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Literal, TypeAlias
 
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 
 from descant.detect.frame import Frame, learn_frame
 from descant.detect.learn import learn
-from descant.detect.probes import ANSWER, ONE_CALL, Probes
+from descant.detect.probes import ANSWER, ONE_CALL, TEXT, Probes
 from descant.detect.response_template import format_from_response_template
 from descant.detect.tailor import framed, likeness, tailor, tailor_by_instructions
 from descant.detect.verify import first_fault
@@ -17,6 +18,8 @@ from descant.formats import FORMATS, Format
 from descant.prompt.template import FALLBACK_FORMAT
 
 Source: TypeAlias = Literal["known", "partial match", "learned", "response_template", "no calls"]
+
+logger = logging.getLogger("descant")
 
 _ADVICE = "Choose a format with --format NAME, or declare one with --format FILE.toml; `descant formats` lists them."
 
@@ -39,7 +42,10 @@ def detect_format(
 
     `special_tokens` are the template's variables such as `eos_token`. A FormatError says what was tried.
     """
-    return examine_template(template_source, special_tokens=special_tokens, response_template=response_template).format
+    found = examine_template(template_source, special_tokens=special_tokens, response_template=response_template)
+    if found.source in ("partial match", "response_template"):
+        logger.info("format %s is not confirmed by the chat template; `descant formats MODEL` says why", found.format)
+    return found.format
 
 
 def examine_template(
@@ -51,25 +57,20 @@ def examine_template(
 ) -> Detection:
     """`detect_format`, with how the format was found. `known` are the families to try before learning."""
     probes = Probes(template_source, special_tokens)
-    if not probes.turn(ANSWER).strip():
-        cause = probes.refusal or "it does not write an assistant's answer after a user's message"
-        raise FormatError(f"the chat template cannot be probed: {cause}. {_ADVICE}")
     frame = learn_frame(probes)
+    answers = TEXT in probes.turn(ANSWER)
     tried: list[str] = []
-    if probes.writes_calls and (found := _from_calls(known, frame, probes, tried)):
+    if not answers:
+        cause = probes.refusal.rstrip(".") or "it does not write an assistant's answer after a user's message"
+        tried.append(f"The template cannot be probed: {cause}.")
+    elif probes.writes_calls and (found := _from_calls(known, frame, probes, tried)):
         return found
-    if response_template is not None:
-        try:
-            declared = format_from_response_template(response_template)
-        except FormatError as error:
-            tried.append(f"The checkpoint's response_template is of no use: {error}.")
-        else:
-            stop = declared.stop or framed(declared, frame, probes).stop
-            return Detection(replace(declared, stop=stop), "response_template", " ".join(tried))
-    if not probes.writes_calls:
+    if response_template is not None and (found := _from_response_template(response_template, frame, probes, tried)):
+        return found
+    if answers and not probes.writes_calls:
         return Detection(framed(replace(FALLBACK_FORMAT, stop=()), frame, probes), "no calls", " ".join(tried))
-    sample = f"It writes a call as {probes.turn(ONE_CALL)[:400]!r}."
-    raise FormatError(" ".join(("cannot read the chat template's tool calls.", sample, *tried, _ADVICE)))
+    sample = [f"It writes a call as {probes.turn(ONE_CALL)[:400]!r}."] if answers else []
+    raise FormatError(" ".join(("cannot tell a format from the chat template.", *sample, *tried, _ADVICE)))
 
 
 def _from_calls(known: Collection[Format], frame: Frame, probes: Probes, tried: list[str]) -> Detection | None:
@@ -79,19 +80,26 @@ def _from_calls(known: Collection[Format], frame: Frame, probes: Probes, tried: 
     fault = first_fault(fitted, frame, probes) if fitted else None
     if fitted and not fault:
         return Detection(fitted, "known")
-    tried.append(f"{fitted} has its markers, but {fault}." if fitted else f"None of {len(known)} known formats fits.")
+    if asked := next(filter(None, (tailor_by_instructions(family, frame, probes) for family in families)), None):
+        return Detection(asked, "partial match", "The prompt asks for a wrapper that the template's history lacks.")
+    tried.append(f"It has {fitted}'s markers, but {fault}." if fitted else f"None of {len(known)} known formats fits.")
     try:
         learned = _learn(frame, probes)
     except FormatError as error:
         tried.append(f"Learning a format failed: {error}.")
-    else:
-        relative = next(_with_relatives(learned, families, frame, probes), None)
-        return Detection(relative, "known") if relative else Detection(learned, "learned", tried[0])
-    if fitted:
-        return Detection(fitted, "partial match", f"The template's history does not read back exactly: {fault}.")
-    if fitted := next(filter(None, (tailor_by_instructions(family, frame, probes) for family in families)), None):
-        return Detection(fitted, "partial match", "The prompt asks for a wrapper that the template's history lacks.")
-    return None
+        return fitted and Detection(fitted, "partial match", f"The template's history does not read back: {fault}.")
+    relative = next(_with_relatives(learned, families, frame, probes), None)
+    return Detection(relative, "known") if relative else Detection(learned, "learned", tried[0])
+
+
+def _from_response_template(declared: object, frame: Frame, probes: Probes, tried: list[str]) -> Detection | None:
+    try:
+        format = format_from_response_template(declared)
+    except FormatError as error:
+        tried.append(f"The checkpoint's response_template is of no use: {error}.")
+        return None
+    stop = format.stop or framed(format, frame, probes).stop
+    return Detection(replace(format, stop=stop), "response_template", " ".join(tried))
 
 
 def _learn(frame: Frame, probes: Probes) -> Format:

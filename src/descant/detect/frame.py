@@ -13,6 +13,7 @@ from descant.detect.probes import (
     THOUGHT_ANSWER,
     THOUGHT_CALL,
     Probes,
+    assistant,
 )
 from descant.formats.patterns import fill, split
 
@@ -55,6 +56,8 @@ def learn_frame(probes: Probes) -> Frame:
     written = bool(opener)
     if not written:
         opener, closer = _prompted_reasoning(probes)
+    if not opener:
+        opener, closer = _dropped_reasoning(probes)
     opening = _opening(opener, text_opener, probes)
     opener, text_opener = (part.removeprefix(opening) for part in (opener, text_opener))
     return Frame(
@@ -124,11 +127,22 @@ def _written_reasoning(joiner: str, text_opener: str, probes: Probes) -> tuple[s
 
 def _prompted_reasoning(probes: Probes) -> tuple[str, str]:
     """The markers with which a prompt opens reasoning, or closes it to switch it off."""
-    shown = [marker for thinking in (True, False) for marker in m.markers(probes.prefill(thinking=thinking))]
-    opener, closer, *_ = [*dict.fromkeys(shown), "", ""]
-    if opener and not closer and (mirrored := f"{opener[0]}/{opener[1:]}") in probes.source:
-        closer = mirrored
+    on, off = (probes.prefill(thinking=thinking).strip() for thinking in (True, False))
+    if len(shown := m.markers(off)) == 2:  # an empty block
+        return off[: off.rindex(shown[1])].rstrip(), shown[1]
+    opener, closer, *_ = [*dict.fromkeys(m.markers(on + off)), "", ""]
+    if opener and not closer and "/" not in opener and m.mirrored(opener) in probes.source:
+        closer = m.mirrored(opener)
     return (opener, closer) if closer else ("", "")
+
+
+def _dropped_reasoning(probes: Probes) -> tuple[str, str]:
+    """The markers of what a template cuts from the start of past answers."""
+    for closer in dict.fromkeys(marker for marker in m.markers(probes.source) if marker[1:].startswith(("/", "|/"))):
+        past = probes.past(assistant(text=f"{m.mirrored(closer)}{REASONING}{closer}{TEXT}"))
+        if TEXT in past and REASONING not in past:
+            return m.mirrored(closer), closer
+    return "", ""
 
 
 def _opening(reasoning_opener: str, text_opener: str, probes: Probes) -> str:

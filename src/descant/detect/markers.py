@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 _MARKER = re.compile(
-    r"<<[^<>\n]+>>|<[^<>\n]{1,80}>|\[\[[^\[\]\s]+\]\]|\[[/|]?[A-Za-z_][\w :|-]*\]|"
+    r"<<[^<>\n]+>>|<[^<>\n]{1,80}>|\[\[[^\[\]\s]+\]\]|\[[/|]?[A-Za-z_][\w:|-]*\]|\[/?[A-Z][A-Z ]+\]|"
     r"[⟦«【◁⟨〈‹⟪][^\n⟧»】▷⟩〉›⟫]+[⟧»】▷⟩〉›⟫]|(?P<fence>[@#%$§]{1,3})[\w/:.|-]+(?P=fence)"
 )
 _UNIT = re.compile(rf"\s+|{_MARKER.pattern}|\w+|.")
@@ -34,6 +34,11 @@ def first_marker(text: str) -> str:
     """The marker that the text begins with, if it does."""
     found = _MARKER.match(text.lstrip())
     return found[0] if found else ""
+
+
+def mirrored(marker: str) -> str:
+    """`</think>` for `<think>`, and the other way round."""
+    return marker.replace("/", "", 1) if "/" in marker else re.sub(r"(?=\w)", "/", marker, count=1)
 
 
 def last_word(text: str) -> str:

@@ -56,7 +56,8 @@ class Probes:
 
     def __init__(self, source: str, special_tokens: Mapping[str, str] | None) -> None:
         tokens = dict(special_tokens or {})
-        tokens["eos_token"] = tokens.get("eos_token") or UNKNOWN_EOS
+        self.eos = tokens.get("eos_token", "")
+        tokens["eos_token"] = self.eos or UNKNOWN_EOS
         self._template = ChatTemplate(source, tokens)
         self.source = source
         self._renders: dict[tuple[tuple[Message, ...], bool, bool], str] = {}

@@ -13,13 +13,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from descant.detect import markers as m
+from descant.detect.regex_text import text_of
+from descant.detect.verify import own_fault
 from descant.errors import FormatError
 from descant.formats import CallSpelling, Format
 from descant.formats.declaration import THINK
-
-_GROUP = re.compile(r"(?<!\\)\((\?P?<\w+>|\?<?[:=!])?((?:\\.|\[(?:\\.|[^\]\\])*\]|[^()\\\[])*)\)([?*+]?\??)")
-_ATOM = re.compile(r"(\0\w+\0|\\.|\[(?:\\.|[^\]\\])*\]|.)([?*+]?)\??", re.DOTALL)
-_ESCAPES = {r"\n": "\n", r"\t": "\t", r"\r": "\r", r"\s": " "}
 
 
 class _Field(Struct):
@@ -32,11 +30,12 @@ class _Field(Struct):
     transform: Any = None
     transform_each: bool = False
 
-    def opener(self, **groups: str) -> str:
-        return _listed(self.open)[0] if self.open else _plainest(self.open_pattern, groups)
+    def opener(self, *, optional: bool = False) -> str:
+        groups = {_sources(self.transform)[0]: "{name}"}
+        return _listed(self.open)[0] if self.open else text_of(self.open_pattern, groups, optional=optional)
 
-    def closers(self) -> list[str]:
-        return _listed(self.close) if self.close else [_plainest(self.close_pattern, {})]
+    def closers(self, *, optional: bool = False) -> list[str]:
+        return _listed(self.close) if self.close else [text_of(self.close_pattern, optional=optional)]
 
 
 class _ResponseTemplate(Struct):
@@ -53,24 +52,35 @@ def format_from_response_template(declared: object) -> Format:
         raise FormatError(str(error)) from None
     if template.version != 1:
         raise FormatError(f"only version 1 is understood, not {template.version}")
+    format = _format(template)
+    if fault := own_fault(format):
+        raise FormatError(fault)
+    return format
+
+
+def _format(template: _ResponseTemplate) -> Format:
     if not (calls := template.fields.get("tool_calls")):
         raise FormatError("it has no tool_calls field")
     thinking = template.fields.get("reasoning_content") or template.fields.get("thinking")
     text = template.fields.get("content") or _Field()
     joiner = _joiner(template, thinking, text)
+    ends = [*text.closers(), *calls.closers()] if joiner else [] if text.opener() else text.closers()
+    stop = tuple(dict.fromkeys(end.strip() for end in ends if end.strip() and end not in joiner))
 
     def closer(field: _Field) -> str:
-        return "" if joiner else field.closers()[0]
+        return "" if joiner else field.closers()[0].removesuffix("".join(stop[:1]))
 
-    ends = [*text.closers(), *calls.closers()] if joiner else [] if text.opener() else text.closers()
+    spelling = _spelling(calls, closer(calls))
+    # Where the prompt opens reasoning, only its end is described.
+    reasoning = thinking and (thinking.opener() or m.mirrored(closer(thinking)))
     return Format(
         name="response_template",
-        calls=(replace(spelling := _spelling(calls, closer(calls)), separator=joiner or spelling.separator),),
-        reasoning=(f"{thinking.opener()}{{reasoning}}{closer(thinking)}" if thinking else THINK,),
+        calls=(replace(spelling, separator=joiner) if joiner else _in_section(spelling, calls),),
+        reasoning=(f"{reasoning}{{reasoning}}{closer(thinking)}" if thinking else THINK,),
         thinks=thinking is not None,
         text=(f"{text.opener()}{{text}}{closer(text)}" if text.opener() else "{text}",),
         joiner=joiner,
-        stop=tuple(dict.fromkeys(end.strip() for end in ends if end.strip() and end not in joiner)),
+        stop=stop,
     )
 
 
@@ -79,24 +89,31 @@ def _joiner(template: _ResponseTemplate, thinking: _Field | None, text: _Field) 
     marker = m.first_marker(text.opener())
     if not (thinking and marker and marker == m.first_marker(thinking.opener())):
         return ""
-    anchor = (
-        _listed(template.start_anchor)[0] if template.start_anchor else _plainest(template.start_anchor_pattern, {})
-    )
+    anchor = _listed(template.start_anchor)[0] if template.start_anchor else text_of(template.start_anchor_pattern)
     return thinking.closers()[0].removesuffix(anchor) + anchor
 
 
+def _in_section(spelling: CallSpelling, field: _Field) -> CallSpelling:
+    """Markers that may stand before a call and after it are those around all the calls."""
+    before = field.opener(optional=True).removesuffix(field.opener())
+    after = field.closers(optional=True)[0].removeprefix(field.closers()[0])
+    is_section = spelling.wrapper == "{calls}" and m.is_marker(before) and m.is_marker(after)
+    return replace(spelling, wrapper=f"{before}{{calls}}{after}") if is_section else spelling
+
+
 def _spelling(field: _Field, closer: str) -> CallSpelling:
-    name, arguments = _sources(field.transform)
-    opener = field.opener(**{name: "{name}"})
+    opener = field.opener()
     if field.content == "python-call-list":
-        call = "{name}{arguments}"
-        return CallSpelling(wrapper=f"{opener}[{{calls}}]{closer}", call=call, syntax="python", separator=", ")
+        return _python(f"{opener}[", f"]{closer}")
     if field.content not in ("json", "xml-inline"):
         raise FormatError(f"tool_calls: content {field.content!r} is not supported")
+    if opener.endswith("{name}(") and closer.startswith(")"):
+        return _python(opener.removesuffix("{name}("), closer.removeprefix(")"))
     if field.content == "xml-inline":
         return _tags(field, opener, closer)
     if "{name}" not in opener:
-        call = f'{{{json.dumps(name)}: "{{name}}", {json.dumps(arguments)}: {{arguments}}}}'
+        name, arguments = map(json.dumps, _sources(field.transform))
+        call = f'{{{name}: "{{name}}", {arguments}: {{arguments}}}}'
         if field.transform_each:
             return CallSpelling(wrapper=f"{opener}[{{calls}}]{closer}", call=call, separator=", ")
         return CallSpelling(wrapper=f"{opener}{{call}}{closer}", call=call)
@@ -106,6 +123,10 @@ def _spelling(field: _Field, closer: str) -> CallSpelling:
         case None | []:
             return CallSpelling(call=f"{opener}{{arguments}}{closer}")
     raise FormatError("tool_calls: string_delims must be one marker that both opens and closes a string")
+
+
+def _python(opener: str, closer: str) -> CallSpelling:
+    return CallSpelling(wrapper=f"{opener}{{calls}}{closer}", call="{name}{arguments}", syntax="python", separator=", ")
 
 
 def _tags(field: _Field, opener: str, closer: str) -> CallSpelling:
@@ -118,7 +139,7 @@ def _tags(field: _Field, opener: str, closer: str) -> CallSpelling:
     element = re.search(r"<([\w:]+)[= ][^<>]*\{name\}[^<>]*>", opener)
     if element and f"</{element[1]}>" not in closer:
         closer = f"</{element[1]}>{closer}"
-    argument = _plainest(pattern, {"key": "{key}", "value": "{value}"})
+    argument = text_of(pattern, {"key": "{key}", "value": "{value}"})
     return CallSpelling(call=f"{opener}{{arguments}}{closer}", syntax="tags", argument=argument)
 
 
@@ -128,35 +149,6 @@ def _sources(transform: Any) -> tuple[str, str]:
     taken = function if isinstance(function, dict) else {}
     name, arguments = (str(taken.get(key, key)).strip("{}").removeprefix("content.") for key in ("name", "arguments"))
     return name, arguments
-
-
-def _plainest(regex: str, groups: dict[str, str]) -> str:
-    """What a regular expression matches with every first alternative and nothing optional, as a pattern."""
-
-    def reduce_group(found: re.Match[str]) -> str:
-        kind, body, repeat = found[1] or "", found[2], found[3]
-        if (name := kind.strip("?P<>")) in groups:
-            return f"\0{name}\0"
-        return "" if kind[-1:] in ("=", "!") or repeat[:1] in ("?", "*") else _first_alternative(body)
-
-    def reduce_atom(found: re.Match[str]) -> str:
-        atom, repeat = found.groups()
-        if repeat in ("?", "*") or atom in ("^", "$", r"\A", r"\Z"):
-            return ""
-        if atom.startswith("\0"):
-            return groups[atom.strip("\0")]
-        if atom[0] in ".[()" or (atom[0] == "\\" and atom[1:].isalnum() and atom not in _ESCAPES):
-            raise FormatError(f"{atom!r} in the pattern {regex!r} stands for no fixed text")
-        return _ESCAPES.get(atom, atom.removeprefix("\\") or atom)
-
-    reduced = regex.replace("\0", "")
-    while _GROUP.search(reduced):
-        reduced = _GROUP.sub(reduce_group, reduced)
-    return _ATOM.sub(reduce_atom, _first_alternative(reduced))
-
-
-def _first_alternative(regex: str) -> str:
-    return next((regex[: atom.start()] for atom in _ATOM.finditer(regex) if atom[1] == "|"), regex)
 
 
 def _listed(value: str | list[str]) -> list[str]:

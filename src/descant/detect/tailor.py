@@ -86,8 +86,8 @@ def _first(chosen: T, others: Iterable[T], key: Callable[[T], object]) -> tuple[
 def _mentions(reasoning: str, frame: Frame, probes: Probes) -> bool:
     if frame.reasoning:
         return m.squeeze(reasoning) == m.squeeze(frame.reasoning)
-    closer = split(reasoning, "reasoning")[1].strip()
-    return bool(closer) and closer in probes.source  # as in templates that cut reasoning out of past answers
+    opener, closer = (part.strip() for part in split(reasoning, "reasoning"))
+    return opener == probes.prefill(thinking=True).strip() or (bool(closer) and closer in probes.source)
 
 
 def _stop_after_calls(rest: str, frame: Frame, probes: Probes) -> str | None:
@@ -107,13 +107,13 @@ def _stops(format: Format, after_text: str, after_calls: str, probes: Probes) ->
     spelling = format.calls[0]
     patterns = (format.joiner, format.reasoning[0], spelling.wrapper, spelling.call, spelling.separator)
     inside = "\0".join(literal for pattern in patterns for literal in literals(pattern))
-    declared = [marker for marker in format.stop if marker not in inside]
+    declared = [marker for marker in format.stop or (probes.eos,) if marker not in inside]
     ends = [
         marker if marker and marker not in inside and marker != UNKNOWN_EOS else "".join(fallback)
         for marker, fallback in ((after_text, declared[:1]), (after_calls, declared[-1:]))
     ]
-    # Llama's templates, for one, end calls with another marker in another mode.
-    between = [marker for marker in declared if marker not in ends and marker in probes.source]
+    # A template that shares one of its family's markers may have the others too: Llama ends some calls in its own way.
+    between = [marker for marker in format.stop if marker in declared and marker not in ends and ends[0] in declared]
     stops = [ends[0], *between, ends[1]] if between else list(dict.fromkeys(ends))
     return tuple(filter(None, stops))
 
@@ -153,6 +153,8 @@ def _with_text_beside_calls(format: Format, frame: Frame, probes: Probes) -> For
     if frame.joiner:
         own = before.removeprefix(frame.opening)
         return format if own == opener else replace(format, preamble=f"{own}{{text}}{closer}")
+    if not m.squeeze(before).endswith(m.squeeze(opener)):
+        format, closer = replace(format, preamble="{text}"), ""
     spelling = format.calls[0]
     gap = m.drop_leaked_indent(m.leading_space(m.without_prefix(after, closer)))
     spelling = replace(spelling, gap=gap.removesuffix(m.leading_space(spelling.wrapper)))

@@ -6,7 +6,7 @@ from descant.conversation import Message
 from descant.detect import markers as m
 from descant.detect.frame import Frame
 from descant.detect.probes import Probes, assistant, tools_for
-from descant.formats import Format
+from descant.formats import Format, write_turn
 from descant.formats.patterns import split
 from descant.parse import Parser
 from descant.reply import Reply, collect
@@ -44,11 +44,25 @@ def first_fault(format: Format, frame: Frame, probes: Probes) -> str | None:
         turn = _as_generated(message, format, frame, probes)
         if not turn.strip():
             return f"the template does not write {label}"
-        parser = Parser(format, tools_for(message))
-        reply = collect(parser.feed(turn) + parser.finish("stop"))
-        if fault := _difference(message, turn, reply):
-            return f"in a turn with {label}, {fault}. The turn was {turn!r}"
+        if fault := _fault(format, label, message, turn):
+            return fault
     return None
+
+
+def own_fault(format: Format) -> str | None:
+    """What the format misreads of its own writing, for where there is no template to hold it to."""
+    for label, message in _PLAIN_TURNS.items():
+        calls = [(call.name, json.loads(call.arguments)) for call in message.calls]
+        turn = write_turn(format, reasoning=message.reasoning, text=message.content, calls=calls)
+        if fault := _fault(format, label, message, turn):
+            return fault
+    return None
+
+
+def _fault(format: Format, label: str, message: Message, turn: str) -> str | None:
+    parser = Parser(format, tools_for(message))
+    difference = _difference(message, turn, collect(parser.feed(turn) + parser.finish("stop")))
+    return difference and f"in a turn with {label}, {difference}. The turn was {turn!r}"
 
 
 def _turns(format: Format, frame: Frame, probes: Probes) -> dict[str, Message]:
@@ -58,15 +72,11 @@ def _turns(format: Format, frame: Frame, probes: Probes) -> dict[str, Message]:
         turns["three calls"] = _PARALLEL
     if "look_up" in _as_generated(_WITH_TEXT, format, frame, probes):
         turns["text and a call"] = _WITH_TEXT
-    if format.calls[0].syntax != "python" or not _leaves_unescaped(probes.turn(_WITH_QUOTES)):
+    if format.calls[0].syntax != "python" or _QUOTED not in probes.turn(_WITH_QUOTES):
         turns["quotes and backslashes"] = _WITH_QUOTES
     if any(null in probes.turn(_WITH_NULL) for null in ("null", "None")):
         turns["a null"] = _WITH_NULL
     return turns
-
-
-def _leaves_unescaped(turn: str) -> bool:
-    return _QUOTED in turn
 
 
 def _as_generated(message: Message, format: Format, frame: Frame, probes: Probes) -> str:
