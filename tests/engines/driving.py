@@ -26,6 +26,13 @@ def encode(text):
     return vocabulary_of(smollm2_folder).encode(text)
 
 
+@cache
+def smollm2_gguf():
+    from descant.engines.convert import converted
+
+    return converted(SMOLLM2)
+
+
 def request(prompt=PROMPT, constraint=None, affinity=0, **sampling):
     ids = encode(prompt) if isinstance(prompt, str) else prompt
     return EngineRequest(ids, Sampling(**{"max_tokens": 64} | sampling), constraint, affinity)
@@ -36,11 +43,11 @@ def fake(protocol, *script, **settings):
 
 
 @asynccontextmanager
-async def started(engine):
+async def started(engine, tokens=None, encode=encode):
     """Also checks that a closed engine leaves no task behind."""
     before = asyncio.all_tasks()
     try:
-        engine.info = await engine.start(table(), encode)
+        engine.info = await engine.start(tokens or table(), encode)
         yield engine
     finally:
         await engine.close()
@@ -60,8 +67,11 @@ class Output:
         self.batches = batches
         self.ids = [token for batch in batches for token in batch.ids]
         self.logprobs = [entry for batch in batches for entry in batch.logprobs]
-        self.text = table().decode(self.ids)
         self.ending = last.ending
+
+    @property
+    def text(self):
+        return table().decode(self.ids)
 
 
 async def complete(engine, *args, **kwargs):

@@ -1,171 +1,151 @@
-"""What every HTTP engine promises, over real sockets."""
+"""One contract for every adapter. A fake server is told what to say; a real engine is made to say it by a grammar."""
 
 import asyncio
-import traceback
+import json
+import os
+from contextlib import ExitStack, aclosing
 
 import pytest
 
-from descant.engines import Ending
-from descant.errors import ContextOverflowError, EngineError, RequestError, SetupError
-from descant.events import Logprob
-from descant.tokens import Constraint
-from tests.engines.driving import END, OTHER_END, complete, connected, encode, fake, request, run_once
-from tests.support.fake_engines import FAULTS, LATE_FAULTS, PROTOCOLS
+from descant.engines import EngineOptions, open_engine
+from descant.errors import ContextOverflowError, SetupError
+from descant.tokens import Constraint, TokenTable
+from tests.engines.driving import END, SMOLLM2, complete, encode, fake, request, smollm2_gguf, table
+from tests.support.fake_engines import PROTOCOLS
+from tests.support.programs import llama_server, ollama_server
 
-pytestmark = pytest.mark.parametrize("protocol", PROTOCOLS)
-
-TEXT = 'Hi 🦜 你好<|im_start|>{"a": 1}'
-KEY = "sk-very-secret"
-
-
-@pytest.mark.parametrize("batch_size", [1, 3, 1000])
-def test_streams_the_turn_up_to_its_stop_token(protocol, batch_size):
-    with fake(protocol, TEXT, batch_size=batch_size, cached_tokens=7) as server:
-        output = run_once(server)
-    assert output.text == TEXT + "<|im_end|>"
-    if protocol == "ollama":
-        assert output.ending == Ending("stop", exact=False, output_tokens=len(encode(TEXT)) + 1)
-        assert 1 in output.ids
-    else:
-        assert (output.ids, output.ending) == ([*encode(TEXT), END], Ending("stop", cached_tokens=7))
+CONTEXT = 8192
+OLLAMA = pytest.mark.skipif("DESCANT_OLLAMA" not in os.environ, reason="DESCANT_OLLAMA does not name the program")
+SUBJECTS = [
+    *(f"fake-{protocol}" for protocol in PROTOCOLS),
+    "embedded",
+    pytest.param("llamacpp", marks=pytest.mark.programs),
+    pytest.param("ollama", marks=[pytest.mark.programs, OLLAMA]),
+]
 
 
-def test_tokens_that_arrive_together_leave_as_one_batch(protocol):
-    with fake(protocol, batch_size=1000) as server:
-        assert len(run_once(server).batches) == 2
+class Subject:
+    """A started engine. A real one has a single slot, so a request that goes on keeps the next one waiting."""
+
+    def __init__(self, name, stack):
+        self.fake, self.kind, self.urls = None, name, []
+        if name.startswith("fake-"):
+            self.fake = stack.enter_context(fake(name.removeprefix("fake-"), context_length=CONTEXT, cached_tokens=16))
+            self.kind, self.urls = self.fake.kind, [self.fake.url]
+        elif name == "llamacpp":
+            self.urls = [stack.enter_context(llama_server(smollm2_gguf(), "--parallel", "1"))]
+        elif name == "ollama":
+            self.urls = [stack.enter_context(ollama_server(smollm2_gguf()))]
+        self.run = stack.enter_context(asyncio.Runner()).run
+        self.engine = self.open()
+        self.info = self.run(self.engine.start(table(), encode))
+        stack.callback(lambda: self.run(self.engine.close()))
+
+    def open(self):
+        options = EngineOptions(threads=1, parallel=1, first_token_timeout=30)
+        return open_engine(self.kind, model=SMOLLM2, urls=self.urls, options=options)
+
+    def forcing(self, value):
+        """The constraint under which the next turn is `value` as JSON."""
+        text = as_json(value)
+        if self.fake:
+            self.fake.play([text])
+            return None
+        sources = {"lark": f"start: {as_json(text)}", "gbnf": f"root ::= {as_json(text)}"}
+        return Constraint(self.info.dialect, sources.get(self.info.dialect) or as_json({"const": value}))
+
+    def say(self, value, **sampling):
+        return self.run(complete(self.engine, constraint=self.forcing(value), **sampling))
 
 
-def test_the_token_limit_ends_in_length(protocol):
-    with fake(protocol, "one two three four") as server:
-        output = run_once(server, max_tokens=2)
-    assert (output.text, output.ending.reason) == ("one two", "length")
+def as_json(value):
+    return json.dumps(value, ensure_ascii=False)
 
 
-def test_every_stop_token_stops(protocol):
-    with fake(protocol, "one<repo_name> two three") as server:
-        output = run_once(server)
-    assert (output.ids, output.ending.reason) == ([*encode("one"), OTHER_END], "stop")
+@pytest.fixture(scope="module", params=SUBJECTS)
+def subject(request):
+    with ExitStack() as stack:
+        yield Subject(request.param, stack)
 
 
-def test_a_stop_tokens_spelling_in_ordinary_tokens_is_text(protocol):
-    ids = [*encode("<|im"), *encode("_end|> on")]
-    with fake(protocol, ids) as server:
-        assert run_once(server).ids == [*ids, END]
+def test_it_is_ready_and_knows_its_context(subject):
+    assert subject.engine.ready
+    assert subject.info.context_length == CONTEXT - (subject.kind == "sglang")
 
 
-@pytest.mark.parametrize("alternatives", [0, 1])
-def test_logprobs(protocol, alternatives):
-    with fake(protocol, "one two") as server:
-        output = run_once(server, logprobs=alternatives)
-    expected = [Logprob(piece, -0.5, (Logprob(piece, -0.5),)[:alternatives]) for piece in (b"one", b" two")]
-    assert output.logprobs[:2] == expected
+def test_a_turn_arrives_whole_and_ends_in_a_stop_token(subject):
+    output = subject.say("a🦜b 你好")
+    assert json.loads(table().decode(output.ids[:-1])) == "a🦜b 你好"
+    assert (output.ids[-1], output.ending.reason) == (END, "stop")
+    assert output.ending.exact == (output.ending.output_tokens is None)
 
 
-def test_a_long_prompt_is_sent_whole(protocol):
-    prompt = encode("word ") * 60_000
-    with fake(protocol, "Yes", context_length=200_000) as server:
-        assert run_once(server, prompt, options={"context_length": 200_000}).text == "Yes<|im_end|>"
-    assert len(str(server.bodies[0])) > 300_000
+def test_the_token_limit_is_kept(subject):
+    output = subject.say("one two three four five", max_tokens=3)
+    assert '"one two three four five"'.startswith(output.text)
+    assert (output.ending.reason, output.ending.output_tokens or len(output.ids)) == ("length", 3)
 
 
-@pytest.mark.parametrize("fault", FAULTS)
-def test_a_fault_is_an_engine_error_and_the_next_request_works(protocol, fault, caplog):
-    patience = {"first_token_timeout" if fault.startswith("hangs") else "token_timeout": 0.05}
-
-    async def failing(server):
-        async with connected(server, api_key=KEY, **patience if fault[:5] in ("hangs", "stall") else {}) as engine:
-            server.fail(fault, times=2)
-            with pytest.raises(EngineError) as caught:
-                await complete(engine)
-            await asyncio.to_thread(server.wait_until_idle)
-            attempts = len(server.bodies)
-            server.heal()
-            if fault[:5] not in ("hangs", "stall"):  # those run with a patience too short to rely on
-                assert (await complete(engine)).ending.reason == "stop"
-            return "".join(traceback.format_exception(caught.value)), attempts
-
-    with fake(protocol, api_key=KEY, delay=0.002) as server:
-        report, attempts = asyncio.run(failing(server))
-    assert "aardvark" not in report + caplog.text
-    assert KEY not in report + caplog.text
-    if fault in LATE_FAULTS:
-        assert attempts == 1
+def test_a_repeated_prompt_is_counted_as_cached(subject):
+    subject.say(1)
+    cached = subject.say(1).ending.cached_tokens
+    assert cached == 0 if subject.kind == "ollama" else 16 <= cached <= len(request().prompt_ids)
 
 
-@pytest.mark.parametrize("fault", ["busy", "dies_after_headers"])
-def test_a_passing_fault_before_the_first_token_is_retried(protocol, fault):
-    with fake(protocol, "Yes") as server:
-        server.fail(fault)
-        assert run_once(server).text == "Yes<|im_end|>"
-        assert len(server.bodies) == 2
+def test_logprobs_cover_the_text(subject):
+    output = subject.say("one two", logprobs=1)
+    assert b"".join(entry.token for entry in output.logprobs).startswith(b'"one two"')
+    assert all(entry.logprob <= entry.top[0].logprob <= 0 for entry in output.logprobs)
 
 
-def test_an_engine_that_went_away_is_used_again_when_it_is_back(protocol):
-    async def scenario(server):
-        async with connected(server) as engine:
-            server.stop()
-            with pytest.raises(EngineError, match="cannot connect"):
-                await complete(engine)
-            server.start()
-            assert (await complete(engine)).ending.reason == "stop"
+def test_a_seed_repeats_a_sample(subject):
+    def sample(seed):
+        return subject.run(complete(subject.engine, seed=seed, temperature=2.0, top_k=50, max_tokens=5)).ids
 
-    with fake(protocol) as server:
-        asyncio.run(scenario(server))
+    sample(-1)  # so that the two that are compared start from the same cache
+    assert sample(-1) == sample(-1)
 
 
-@pytest.mark.parametrize("how", ["close", "cancel"])
-def test_leaving_stops_the_engines_work(protocol, how):
-    async def scenario(server):
-        async with connected(server) as engine:
-            stream = engine.generate(request())
+def test_the_model_makes_sense(subject):
+    if subject.fake:
+        subject.fake.play([" Paris"])
+    assert (
+        subject.run(complete(subject.engine, "The capital of France is", temperature=0, max_tokens=1)).text == " Paris"
+    )
+
+
+def test_a_prompt_that_is_too_long_is_refused(subject):
+    with pytest.raises(ContextOverflowError, match=f"{CONTEXT + 9} tokens > 819[12] maximum"):
+        subject.run(complete(subject.engine, [5] * (CONTEXT + 9)))
+
+
+def test_closing_the_stream_frees_the_engine(subject):
+    async def leave_early():
+        numbers = range(100 if subject.fake else 1700)  # which would take a real engine minutes
+        endless = request(constraint=subject.forcing(" ".join(map(str, numbers))), max_tokens=8000)
+        async with aclosing(subject.engine.generate(endless)) as stream:
             await anext(stream)
-            if how == "close":
-                await stream.aclose()
-            else:
-                with pytest.raises(TimeoutError):
-                    await asyncio.wait_for(anext(stream), 0.01)
-            await asyncio.to_thread(server.wait_until_idle)
+            assert (await anext(stream)).ending is None
 
-    with fake(protocol) as server:
-        server.fail("hangs_after_headers")
-        asyncio.run(scenario(server))
-        assert server.cancelled == 1
+    subject.run(leave_early())
+    assert subject.say("next").ending.reason == "stop"
 
 
-def test_context_overflow(protocol):
-    with fake(protocol, context_length=101) as server:
-        with pytest.raises(ContextOverflowError, match=r"150 tokens > 10[01] maximum"):
-            run_once(server, [5] * 150)
-        assert not server.bodies
-        server.fail("overflow")
-        with pytest.raises(ContextOverflowError, match="50 tokens > "):
-            run_once(server, [5] * 50)
+def test_requests_at_once_do_not_mix(subject):
+    async def together():
+        limits = (complete(subject.engine, constraint=constraint, max_tokens=limit) for limit in (1, 2, 3))
+        return await asyncio.gather(*limits)
+
+    constraint = subject.forcing("one two three four")
+    assert [output.ending.output_tokens or len(output.ids) for output in subject.run(together())] == [1, 2, 3]
 
 
-def test_what_would_break_an_engine_is_never_sent(protocol):
-    with fake(protocol) as server:
-        with pytest.raises(EngineError, match="cannot read a lark grammar"):
-            run_once(server, constraint=Constraint("lark", 'start: "a"'))
-        with pytest.raises(RequestError, match="max_tokens"):
-            run_once(server, max_tokens=0)
-        with pytest.raises(RequestError, match="empty"):
-            run_once(server, [])
-        with pytest.raises(RequestError, match="logit_bias"):
-            run_once(server, logit_bias={10**7: 1.0})
-        assert not server.bodies
-
-
-def test_start_waits_for_an_engine_that_is_loading(protocol):
-    with fake(protocol, loading=1) as server:
-        assert run_once(server).ending.reason == "stop"
-
-
-def test_start_gives_up_and_says_why(protocol):
-    with fake(protocol, loading=1000) as server, pytest.raises(SetupError, match=rf"{server.url} .*503"):
-        run_once(server, options={"start_timeout": 0.001})
-
-
-def test_a_wrong_key_is_a_setup_error(protocol):
-    with fake(protocol, api_key=KEY) as server, pytest.raises(SetupError, match="refused the key") as caught:
-        run_once(server, options={"api_key": "sk-wrong"})
-    assert "sk-wrong" not in str(caught.value)
+def test_another_vocabulary_is_found_at_the_start(subject):
+    if subject.kind in ("ollama", "embedded"):
+        pytest.skip("Ollama shows no tokens, and the embedded engine is tested on a small model")
+    ours = table()
+    shifted = TokenTable([b"", *ours.pieces], {"<|im_end|>": END + 1}, frozenset({END + 1}))
+    engine = subject.open()
+    with pytest.raises(SetupError, match="does not use the vocabulary of"):
+        subject.run(engine.start(shifted, lambda text: [token + 1 for token in encode(text)]))
+    assert not engine.ready

@@ -42,12 +42,15 @@ class FakeEngine:
         self.bodies = []
         self.running = self.cancelled = self.port = 0
         self._wire = WIRES[protocol](self)
-        self._turns = cycle(script)
         self._faults = deque()
+        self.play(script)
 
     @property
     def url(self):
         return f"http://127.0.0.1:{self.port}"
+
+    def play(self, script):
+        self._turns = cycle(script)
 
     def fail(self, fault, times=1):
         """Play one of FAULTS, or "overflow", on the next requests. Descant retries an early fault once."""

@@ -63,6 +63,11 @@ class EmbeddedEngine(RemoteEngine):
     def ready(self) -> bool:
         return self._loaded.is_set() and super().ready
 
+    @property
+    def url(self) -> str:
+        """Where the child listens now."""
+        return self._client.url
+
     async def start(self, tokens: TokenTable, encode: Callable[[str], list[int]]) -> EngineInfo:
         try:
             output = await self._launch()

@@ -8,8 +8,10 @@ import json
 import os
 import sys
 import threading
+import time
 
 READY = "descant-engine-at "
+_LOG_SECONDS = 0.3  # the cause of a failure is only in llama.cpp's log, which a thread of its own writes
 
 
 def main() -> None:
@@ -34,7 +36,11 @@ def main() -> None:
         params.cpuparams.n_threads = params.cpuparams_batch.n_threads = settings["threads"]
     if settings["gpu_layers"] is not None:
         params.n_gpu_layers = settings["gpu_layers"]
-    server = xllamacpp.Server(params)
+    try:
+        server = xllamacpp.Server(params)
+    except RuntimeError:
+        time.sleep(_LOG_SECONDS)
+        sys.exit(1)
     print(f"\n{READY}{server.listening_address}", flush=True)
     watcher.join()
 

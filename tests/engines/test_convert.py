@@ -1,0 +1,113 @@
+import asyncio
+import json
+import random
+import shutil
+
+import pytest
+
+from descant.engines import EngineOptions, open_engine
+from descant.engines.convert import converted
+from descant.errors import ModelError
+from descant.tokens import TokenTable
+from tests.engines.driving import complete, started
+from tests.engines.tiny_llama import TOKENS, encode, tiny_llama
+from tests.support.vocabularies import sentencepiece_folder, vocabulary_of
+
+pytestmark = pytest.mark.usefixtures("own_cache")
+
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+
+
+def test_weights_are_converted_once_with_progress_and_again_when_they_change(tmp_path, own_cache, capsys):
+    folder = tiny_llama(tmp_path / "tiny")
+    first = converted(folder)
+    assert "Converting tiny" in capsys.readouterr().err
+    assert (converted(folder), capsys.readouterr().err) == (first, "")
+    second = converted(tiny_llama(tmp_path / "tiny", rope_theta=500.0))
+    assert first.read_bytes() != second.read_bytes()
+    assert set(own_cache.glob("*/*")) == {first, second}
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model_type": "qwen3"}, "architecture is 'qwen3'.*GGUF"),
+        ({"quantization_config": {}}, "quantized weights"),
+        ({"attention_bias": True}, "bias terms"),
+        ({"rope_scaling": {"type": "yarn"}}, "yarn rope scaling"),
+        ({"hidden_size": "wide"}, r"config\.json.*hidden_size"),
+        ({"intermediate_size": 128}, "does not fit"),
+        ({"without": ["model.norm"]}, r"lack model\.norm\.weight"),
+        ({"vocab_size": 100}, "only 100 tokens"),
+    ],
+)
+def test_what_would_be_converted_wrongly_is_refused(tmp_path, own_cache, settings, message):
+    with pytest.raises(ModelError, match=message):
+        converted(tiny_llama(tmp_path / "tiny", **settings))
+    assert not list(own_cache.glob("*/*"))
+
+
+def test_missing_and_damaged_weights(tmp_path):
+    folder = tiny_llama(tmp_path / "tiny", shards=2)
+    shard = tmp_path / "tiny" / "model-1.safetensors"
+    shard.write_bytes(shard.read_bytes()[:-9])
+    with pytest.raises(ModelError, match="damaged"):
+        converted(folder)
+    shard.unlink()
+    with pytest.raises(ModelError, match=r"has no model-1\.safetensors"):
+        converted(folder)
+
+
+def test_a_cache_that_cannot_be_written_is_named(tmp_path, own_cache):
+    own_cache.write_text("a file in the way")
+    with pytest.raises(ModelError, match=f"cannot convert .* into {own_cache}"):
+        converted(tiny_llama(tmp_path / "tiny"))
+
+
+def assert_predicts_as_transformers_does(folder, tokens, encode):
+    import torch
+    from transformers import LlamaForCausalLM
+
+    prompt = random.Random(0).choices(range(40, 120), k=200)
+
+    async def likeliest():
+        engine = open_engine("embedded", model=folder, options=EngineOptions(threads=1))
+        async with started(engine, tokens, encode):
+            output = await complete(engine, prompt, max_tokens=1, logprobs=5, logit_bias={encode("a")[0]: 100})
+        return [entry.logprob for entry in output.logprobs[0].top], output.logprobs[0].top[0].token
+
+    logits = LlamaForCausalLM.from_pretrained(folder, dtype=torch.float32)(torch.tensor([prompt])).logits[0, -1]
+    expected = logits.log_softmax(-1).topk(5)
+    logprobs, piece = asyncio.run(likeliest())
+    assert logprobs == pytest.approx(expected.values.tolist(), abs=0.02)
+    assert piece == tokens.pieces[expected.indices[0]]
+
+
+@pytest.mark.oracle
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"shards": 3},
+        {"tie_word_embeddings": True, "rope_theta": 100.0},
+        {"rope_scaling": LLAMA3_ROPE},
+        {"rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 500.0}},
+    ],
+    ids=json.dumps,
+)
+def test_converted_weights_predict_as_the_originals(tmp_path, settings):
+    assert_predicts_as_transformers_does(tiny_llama(tmp_path / "tiny", **settings), TOKENS, encode)
+
+
+@pytest.mark.oracle
+def test_a_sentencepiece_vocabulary_is_converted(tmp_path):
+    vocabulary = vocabulary_of(sentencepiece_folder)
+    folder = tiny_llama(tmp_path / "tiny", vocab_size=len(vocabulary.pieces), bos_token_id=1, eos_token_id=2)
+    shutil.copy(sentencepiece_folder() / "tokenizer.json", folder)
+    tokens = TokenTable(vocabulary.pieces, vocabulary.controls, frozenset({2}))
+    assert_predicts_as_transformers_does(folder, tokens, vocabulary.encode)
