@@ -36,6 +36,9 @@ class Schema:
         """The JSON types that a value here may have. `number` always brings `integer` with it."""
         return self._types(self._node, {}, 0) or ANY
 
+    def has_members(self) -> bool:
+        return any(_mapping(node.get("properties")) for node in self._branches())
+
     def declares(self, key: str) -> bool:
         return any(key in _mapping(node.get("properties")) for node in self._branches())
 

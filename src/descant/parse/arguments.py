@@ -43,13 +43,14 @@ class ArgumentPhrases:
 
     @cached_property
     def nested(self) -> NestedPhrases:
-        return NestedPhrases(next(s for s in self._format.calls if s.syntax == "nested"), self._marks)
+        spelling = next(spelling for spelling in self._format.calls if spelling.syntax == "nested")
+        return NestedPhrases(spelling, self._marks, self._boundary)
 
     def dialect(self, spelling: CallSpelling) -> Dialect:
         key = spelling.syntax, spelling.quote
         if key not in self._dialects:
             raw_quote = self._marks.mark(spelling.quote) if spelling.syntax == "gemma" else ""
-            self._dialects[key] = Dialect(spelling.syntax, raw_quote, self._boundary.breaks, self._boundary.breaks_json)
+            self._dialects[key] = Dialect(spelling.syntax, raw_quote, self._boundary)
         return self._dialects[key]
 
 
@@ -111,8 +112,11 @@ class Arguments:
             found = yield from scanner.copy(dialect.raw_string, sink)
             return found.kind is Kind.CLOSER and bool(scanner.consume(found))
 
+        def untyped(key: str) -> Step[bool]:
+            return read_raw_value(scanner, dialect.raw_string, schema.member(key).types(), PYTHON, self._sink, copy)
+
         if self._spelling.quotes_all:
-            reader.untyped = lambda key: read_raw_value(scanner, schema.member(key).types(), PYTHON, self._sink, copy)
+            reader.untyped = untyped
         return reader
 
     def _instead_of_an_object(self, char: str) -> Step[Outcome]:
@@ -136,7 +140,8 @@ class Arguments:
                 write(decoded)
                 return WHOLE
         # Clients take both no text and JSON of another type for usable arguments.
-        if pieces or char in f"[-0123456789tfnNI{CUT}":
+        is_blank = char.isspace() or (yield from scanner.peek(self._phrases.unreadable))
+        if pieces or is_blank or char in "[-0123456789tfnNI":
             write("{" + "".join(pieces) + ("{" if pieces else ""))
         return BROKEN
 

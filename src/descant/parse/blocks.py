@@ -67,7 +67,7 @@ class Blocks:
 
     def end_call(self, status: ev.CallStatus, repairs: Iterable[ev.Repair]) -> None:
         if not self.muted:
-            self._end(ev.CallEnd(status, tuple(sorted(repairs))))
+            self._end(ev.CallEnd(status, tuple(sorted(repairs)) if status == "repaired" else ()))
 
     def close(self, status: ev.BlockStatus = "ok") -> None:
         """End the open block of reasoning or text, if there is one."""

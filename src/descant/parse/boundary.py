@@ -2,14 +2,15 @@
 
 from typing import NamedTuple
 
-from descant.parse.phrases import Phrase
+from descant.parse.phrases import NOTHING, Phrase
 
 
 class Boundary(NamedTuple):
     """The deeper inside a value, the more proof it takes, because a marker inside a value is data."""
 
-    ends: Phrase  # between values
-    resumes: Phrase  # among arguments that have proved unreadable
-    breaks_line: Phrase  # at the start of a line in a raw value
-    breaks_json: Phrase  # inside a JSON string; never what a valid string could hold
-    breaks: Phrase  # inside any value: nothing but closers before a normal stop
+    ends: Phrase = NOTHING  # between values
+    resumes: Phrase = NOTHING  # among arguments that have proved unreadable
+    breaks_line: Phrase = NOTHING  # at the start of a line in a raw value
+    breaks_json: Phrase = NOTHING  # inside a JSON string; never what a valid string could hold
+    breaks_raw: Phrase = NOTHING  # inside a raw value: closers, and then all the head of another call
+    breaks: Phrase = NOTHING  # inside any value: nothing but closers before a normal stop

@@ -9,7 +9,7 @@ from descant.parse.call_phrases import Head
 from descant.parse.literals import LiteralReader
 from descant.parse.loose import QUOTE, spaced
 from descant.parse.marks import CUT, SURROGATES, without_surrogates
-from descant.parse.phrases import SPACE, Choice, Found, ahead, chars, exact, field, seq
+from descant.parse.phrases import SPACE, Choice, Found, ahead, chars, exact, field, one_of, seq
 from descant.parse.scanner import DISCARD, Scanner, Sink, Step
 from descant.parse.toolset import Name, Toolset
 
@@ -45,11 +45,14 @@ class CallObject:
                 return arguments
             if not (yield from self._member(key)):
                 break
-        if not self._announced:
+        if not self._announced and not (yield from self._is_complete_without_arguments()):
             return None
         if self._arguments and self._arguments.failure:
             return self._arguments
         closed = yield from scanner.take(_CLOSER)
+        if not closed:
+            known = one_of(map(exact, self._head.shape.roles))
+            scanner.pass_if_cut(seq(SPACE, spaced(exact(","), seq(QUOTE, known, QUOTE), exact(":"))))
         _, char = ("", "") if closed else (yield from scanner.skip_space())
         if not self._arguments and (closed or char == CUT):
             self._start_arguments().absent(char)
@@ -98,6 +101,13 @@ class CallObject:
         if self._head.trusted or self._arguments:
             self._announce(name)
         return True
+
+    def _is_complete_without_arguments(self) -> Step[bool]:
+        """An object that only names a tool with no parameters can mean nothing but a call."""
+        name = self._name
+        if name and not self._tools.schema(name.text).has_members() and (yield from self._scanner.peek(_CLOSER)):
+            self._announce(name)
+        return self._announced
 
     def _announce(self, name: Name) -> None:
         self._scanner.recorded()

@@ -1,6 +1,7 @@
 """How calls open and close in one format, derived from its spellings."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -30,6 +31,8 @@ from descant.parse.phrases import (
 )
 
 _MEMBER_ROLES = {"name": "{name}", "arguments": "{arguments}", "parameters": "{arguments}", "type": "", "id": ""}
+_BETWEEN_TAGS = re.compile(r"(?<=[>`])\s*(?=<)")
+_NO_OBJECT = either(exact("null"), exact('""'), exact('"{'))
 _QUOTED_WORD = seq(exact('"'), chars("A-Za-z_"))
 
 
@@ -75,20 +78,20 @@ class CallPhrases:
     @cached_property
     def closers(self) -> list[Option]:
         """Closers may be missing or repeated, so all are looked for after any call."""
-        wrappers = [shape.wrapper_closer for shape in self._shapes]
-        ends_list = any(shape.is_list and not shape.wrapper_closer.strip() for shape in self._shapes)
-        arguments = (split(shape.spelling.argument, "value")[1] for shape in self._shapes)
-        return [
-            Option(Kind.CALL_CLOSER, self._any(*(shape.closer for shape in self._shapes))),
-            Option(Kind.WRAPPER_CLOSER, self._any(*wrappers)),
-            Option(Kind.CLOSER, self._any(*arguments)),
-            Option(Kind.WRAPPER_CLOSER if ends_list else Kind.CLOSER, spaced(maybe(exact(",")), exact("]"))),
-            Option(Kind.CLOSER, exact("}")),
-        ]
+        return self._closers(lambda closer: True)
+
+    @cached_property
+    def late_closers(self) -> list[Option]:
+        """Once the wrapper has closed, a code fence belongs to the text."""
+        return self._closers(lambda closer: not closer.lstrip().startswith("`"))
 
     @cached_property
     def closing(self) -> Choice:
         return Choice(_after_space(self.closers))
+
+    @cached_property
+    def after_wrapper(self) -> Choice:
+        return self.closing if self.late_closers == self.closers else Choice(_after_space(self.late_closers))
 
     @cached_property
     def after_call(self) -> Choice:
@@ -106,7 +109,8 @@ class CallPhrases:
     @cached_property
     def arguments(self) -> ArgumentPhrases:
         shapes = self._shapes
-        call_closer = self._any(*(shape.closer for shape in shapes if _is_marked(shape.closer)))
+        call_closers = [shape.closer for shape in shapes]
+        call_closer = self._any(*filter(_is_marked, [*call_closers, *_parts(*call_closers)]))
         wrapper_closer = self._any(*(shape.wrapper_closer for shape in shapes if _is_marked(shape.wrapper_closer)))
         starts = [self._start(shape) for shape in shapes if shape.is_marked]
         starts += [literals(shape.opener)[0] for shape in shapes if markers_in(shape.opener.partition("{")[0])]
@@ -119,16 +123,32 @@ class CallPhrases:
             resumes=either(*map(self._next_in_list, shapes), self._any(*filter(markers_in, reasoning_closers))),
             breaks_line=either(spaced(call_closer, wrapper_closer), spaced(closers, either(next_call, self.stop, END))),
             breaks_json=one_of(self._unescaped_call(shape, closers) for shape in shapes),
+            breaks_raw=spaced(closers, one_of(map(self._raw_call, shapes))),
             breaks=spaced(closers, over),
         )
         if not any(shape.spelling.argument for shape in shapes):
             boundary = boundary._replace(breaks=either(boundary.breaks, spaced(self.stop, exact(STOP))))
         return ArgumentPhrases(self._format, self._marks, boundary)
 
+    def _closers(self, wanted: Callable[[str], bool]) -> list[Option]:
+        """The call's, the wrapper's, and then those that only stray here."""
+        shapes = self._shapes
+        calls, wrappers = [shape.closer for shape in shapes], [shape.wrapper_closer for shape in shapes]
+        arguments = (split(shape.spelling.argument, "value")[1] for shape in shapes)
+        others = [*arguments, *_parts(*calls, *wrappers), self._format.closing]
+        groups = {Kind.CALL_CLOSER: calls, Kind.WRAPPER_CLOSER: wrappers, Kind.CLOSER: others}
+        options = [Option(kind, self._any(*filter(wanted, closers))) for kind, closers in groups.items()]
+        if not any(shape.opener.startswith("]") for shape in shapes):
+            ends_list = any(shape.is_list and not shape.wrapper_closer.strip() for shape in shapes)
+            bracket = spaced(maybe(exact(",")), exact("]"))
+            options.append(Option(Kind.WRAPPER_CLOSER if ends_list else Kind.CLOSER, bracket))
+        has_python = any(shape.spelling.syntax == "python" for shape in shapes)
+        return [*options, Option(Kind.CLOSER, chars("})" if has_python else "}"))]
+
     def _wrapped_heads(self) -> Iterator[tuple[Phrase, Head, str]]:
         for shape in self._shapes:
             wrapper = self._phrase(fill(shape.wrapper_opener, name="{id}"))
-            if shape.has_wrapper and markers_in(shape.wrapper_opener) == 1:
+            if shape.has_wrapper and markers_in(shape.wrapper_opener) and "{name}" not in shape.wrapper_opener:
                 wrapper = spaced(wrapper, maybe(wrapper))  # a repeated opener is markup too
             bracket = exact("[") if shape.is_list or shape.roles else EMPTY
             if bracket is not EMPTY and (shape.has_wrapper or shape.roles):
@@ -137,8 +157,9 @@ class CallPhrases:
             head = self._head(shape, pattern, sure=shape.is_marked)
             yield spaced(wrapper, bracket, head), Head(shape, wrapped=True, trusted=shape.is_marked), pattern
             if shape.is_marked and not shape.roles:
-                # The turn ended before the call proved well formed, so only a declared name can vouch for it.
-                ended = spaced(wrapper, bracket, self._phrase(shape.opener), ahead(either(self.stop, END)))
+                # The call broke off before it proved well formed, so only a declared name can vouch for it.
+                after = either(self.stop, END, self._phrase(self._start(shape)))
+                ended = spaced(wrapper, bracket, self._phrase(shape.opener), ahead(after))
                 yield ended, Head(shape, wrapped=True, trusted=False), pattern
 
     def _unwrapped_heads(self) -> Iterator[tuple[Phrase, Head, str]]:
@@ -163,6 +184,8 @@ class CallPhrases:
             follows = exact("(") if sure else spaced(exact("("), either(BARE_KEY, exact(")"), END))
         else:
             follows = either(exact("{"), self._any(shape.closer) if _is_marked(shape.closer) else NOTHING)
+            if sure and not shape.opener.rstrip().endswith("}"):  # right after a name, `null` could be its end
+                follows = either(follows, _NO_OBJECT)
         return seq(opener, ahead(seq(SPACE, follows)))
 
     def _next_in_list(self, shape: Shape) -> Phrase:
@@ -185,6 +208,13 @@ class CallPhrases:
             return spaced(maybe(closers), self._phrase(self._start(shape)), call)
         return spaced(exact("}"), chars(",;"), call) if shape.roles else NOTHING
 
+    def _raw_call(self, shape: Shape) -> Phrase:
+        """A later call with raw values, up to where its arguments begin."""
+        if shape.spelling.syntax not in ("tags", "nested", "gemma") or not shape.is_marked:
+            return NOTHING
+        wrapper = self._phrase(self._start(shape)) if shape.has_wrapper and shape.spelling.wraps_each else EMPTY
+        return spaced(wrapper, self._head(shape, "", sure=False))
+
     def _start(self, shape: Shape) -> str:
         """The first fixed words of a call."""
         return literals(shape.wrapper_opener if shape.has_wrapper else shape.opener)[0]
@@ -198,6 +228,11 @@ class CallPhrases:
 
 def _is_marked(pattern: str) -> bool:
     return any(char.isalpha() for literal in literals(pattern) for char in literal)
+
+
+def _parts(*closers: str) -> list[str]:
+    """The tags of each closer that has several, any of which a model may leave out."""
+    return [part for closer in closers for part in _BETWEEN_TAGS.split(closer) if part != closer]
 
 
 def _after_space(options: list[Option]) -> list[Option]:

@@ -7,13 +7,9 @@ from descant.parse.arguments import Arguments
 from descant.parse.blocks import Blocks
 from descant.parse.call_object import CallObject
 from descant.parse.call_phrases import CallPhrases, Head
-from descant.parse.marks import CUT, STOP
-from descant.parse.phrases import SPACE, Choice, Found, Kind, chars, exact, seq
+from descant.parse.phrases import Found, Kind
 from descant.parse.scanner import Scanner, Step
 from descant.parse.toolset import Toolset
-
-# The token limit may fall inside a closer.
-_CUT = Choice.of(seq(SPACE, chars(f"^ {STOP}{CUT}", 0, 64), exact(CUT)))
 
 
 class CallReader:
@@ -21,7 +17,8 @@ class CallReader:
         self._scanner, self._out, self._tools, self._phrases = scanner, out, tools, phrases
         self._in_wrapper = False
         self._closed = False
-        self.faults = 0  # how many calls so far were not written as the format says
+        self.count = 0  # how many calls have been read, trials included
+        self.faults = 0  # how many of them were not written as the format says
 
     def read(self, found: Found, release: Callable[[str], None]) -> Step[bool]:
         """Read from a head that has just been found. What proves to be no call goes to `release`, as it was written.
@@ -69,6 +66,7 @@ class CallReader:
             yield from arguments.read(self._tools.schema(name.text))
         if not (yield from self._close(head)) and not arguments.failure:
             repairs.add("missing_closer")
+        self.count += 1
         self.faults += arguments.status != "ok"
         out.end_call(arguments.status, repairs)
         out.text(", ".join(strays))
@@ -88,14 +86,15 @@ class CallReader:
                 return needed == [Kind.WRAPPER_CLOSER]
             if found.kind is needed[0]:
                 needed.pop(0)
-        return not needed or (yield from self._scanner.peek(_CUT)) is not None
+        return not needed or self._scanner.pass_if_cut(self._phrases.closing.phrase)
 
     def _next_head(self) -> Step[Found | None]:
         """Pass closers, up to the head of another call in the same wrapper if there is one."""
         scanner, phrases = self._scanner, self._phrases
-        while found := (yield from scanner.peek(phrases.closing if self._closed else phrases.after_call)):
+        while found := (yield from scanner.peek(phrases.after_wrapper if self._closed else phrases.after_call)):
             if found.kind is Kind.CALL:
                 return found
             scanner.consume(found)
             self._closed |= found.kind is Kind.WRAPPER_CLOSER
+        scanner.pass_if_cut((phrases.after_wrapper if self._closed else phrases.closing).phrase)
         return None

@@ -30,31 +30,30 @@ class HeaderReader:
         self._author = re.compile(rf"\s*{re.escape(header.author)}")
         self._word = re.compile(r"\s*\w*")
 
-    def read(self, segments: list[tuple[str, str]]) -> Addressing:
-        """`segments` holds each marker of the header with the text after it."""
-        header, channel, rest = self._header, "", ""
-        for marker, text in segments:
-            position = 0
-            if marker == header.constrain:
-                position = _end(self._word, text)
-            elif named := self._channel.match(text):
-                channel, position = named[1], named.end()
-            elif marker == header.channel and not self._field.match(text):
-                channel = text.strip()
-            else:
-                position = _end(self._author, text)
-            while fields := self._field.match(text, position):
-                position = fields.end()
-            rest = text[position:].removeprefix(" ")
-        named_recipients = [found for _, text in segments for found in self._recipient.finditer(text)]
-        recipients = [found for found in named_recipients if found[1] not in header.audiences]
-        last = recipients[-1] if recipients else None
-        return Addressing(
-            recipient=last[1] if last else "",
-            is_reasoning=channel in header.reasoning_channels,
-            rest=rest,
-            recipient_is_last=last is not None and last.string is segments[-1][1] and last.end() == len(last.string),
-        )
+    def read(self, segments: list[tuple[str, str]], *, ended: bool) -> Addressing:
+        """`segments` holds each marker of the header with the text after it. Unless it `ended`, a body may follow."""
+        channel = recipient = rest = ""
+        recipient_is_last = False
+        for number, (marker, text) in enumerate(segments, 1):
+            named, position = self._first_word(marker, text)
+            while field := self._field.match(text, position):
+                position = field.end()
+            channel, rest, recipient_is_last = named or channel, text[position:].removeprefix(" "), False
+            for found in self._recipient.finditer(text if ended or number < len(segments) else text[:position]):
+                if found[1] not in self._header.audiences:
+                    recipient, recipient_is_last = found[1], found.end() == len(text)
+        return Addressing(recipient, channel in self._header.reasoning_channels, rest, recipient_is_last)
+
+    def _first_word(self, marker: str, text: str) -> tuple[str, int]:
+        """The channel that a segment names, if any, and where its other fields begin."""
+        if marker == self._header.constrain:
+            return "", _end(self._word, text)
+        if named := self._channel.match(text):
+            return named[1], named.end()
+        if marker == self._header.channel and not self._field.match(text):
+            end = _end(self._word, text)
+            return text.strip(), end if self._field.match(text, end) else 0
+        return "", _end(self._author, text)
 
     def is_body(self, rest: str, *, cut: bool) -> bool:
         """Whether what follows the fields of a header that never ended is something the model meant to say."""

@@ -11,6 +11,7 @@ from json.encoder import encode_basestring
 from typing import NamedTuple
 
 from descant.events import Repair
+from descant.parse.boundary import Boundary
 from descant.parse.loose import spaced
 from descant.parse.marks import STOP, SURROGATES
 from descant.parse.phrases import (
@@ -19,7 +20,6 @@ from descant.parse.phrases import (
     Choice,
     Kind,
     Option,
-    Phrase,
     Run,
     ahead,
     chars,
@@ -55,13 +55,10 @@ BROKEN = Outcome(False)
 class Dialect:
     """What a syntax writes of its own accord. The other spellings are read too, and count as repairs."""
 
-    def __init__(
-        self, syntax: str, raw_quote: str = "", breaks: Phrase = NOTHING, json_breaks: Phrase = NOTHING
-    ) -> None:
+    def __init__(self, syntax: str, raw_quote: str = "", boundary: Boundary | None = None) -> None:
         self.syntax = syntax
         self._raw_quote = raw_quote
-        self._breaks = breaks
-        self._json_breaks = either(breaks, json_breaks)
+        self._boundary = boundary or Boundary()
         self._runs: dict[str, Run] = {}
 
     @cached_property
@@ -72,12 +69,13 @@ class Dialect:
     @cached_property
     def raw_string(self) -> Run:
         closer = seq(exact(self._raw_quote), ahead(seq(chars(r" \t\r\n", 0, 64), either(chars(r",:}\]"), END))))
-        before_break = seq(exact(self._raw_quote), ahead(self._breaks))
-        return Run([Option(Kind.CLOSER, either(closer, before_break)), Option(Kind.BREAK, self._breaks)])
+        breaks = either(self._boundary.breaks, self._boundary.breaks_raw)
+        before_break = seq(exact(self._raw_quote), ahead(breaks))
+        return Run([Option(Kind.CLOSER, either(closer, before_break)), Option(Kind.BREAK, breaks)])
 
     def quoted_string(self, opener: str) -> Run:
         if opener not in self._runs:
-            breaks = self._json_breaks if opener == '"' else self._breaks
+            breaks = either(self._boundary.breaks, self._boundary.breaks_json if opener == '"' else NOTHING)
             self._runs[opener] = quoted_run(opener, self.syntax == "python", breaks)
         return self._runs[opener]
 

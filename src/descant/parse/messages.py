@@ -19,7 +19,6 @@ from descant.parse.loose import spaced
 from descant.parse.marks import CUT, STOP, Marks
 from descant.parse.phrases import (
     END,
-    NOTHING,
     SPACE,
     Choice,
     Kind,
@@ -36,6 +35,8 @@ from descant.parse.scanner import DISCARD, Scanner, Sink, Step
 from descant.parse.strings import escaping
 from descant.parse.toolset import Name, Toolset
 
+_MAX_SEGMENTS = 16
+_MAX_SEGMENT = 256  # characters
 _OBJECT = Choice.of(seq(SPACE, spaced(exact("{"), exact('"'))))
 _STRAY_CLOSER = Choice.of(seq(SPACE, chars(r"}\]")))
 
@@ -55,6 +56,7 @@ class MessagePhrases:
                 *(Option(Kind.MARKUP, phrase, marker) for marker, phrase in markers.items()),
             ]
         )
+        self.too_long = Choice.of(chars("^" + "".join(sorted(self.markers.phrase.first)), _MAX_SEGMENT, _MAX_SEGMENT))
         # Without one of these, a message has no header and is text.
         marker, recipient = either(self._end, message, *markers.values()), exact(header.recipient)
         word = one_of(map(exact, (header.author, *header.reasoning_channels, *header.text_channels)))
@@ -65,7 +67,7 @@ class MessagePhrases:
         start, channel, end = self._start, self._channel, self._end
         author = spaced(start, exact(self.header.author), either(channel, exact(self.header.recipient)))
         breaks = either(spaced(end, either(start, channel, END)), spaced(end, end, END), author)
-        boundary = Boundary(either(end, start, channel), NOTHING, breaks, NOTHING, breaks)
+        boundary = Boundary(ends=either(end, start, channel), breaks_line=breaks, breaks=breaks)
         return ArgumentPhrases(self.format, self._marks, boundary)
 
 
@@ -101,15 +103,17 @@ class MessageReader:
         segments: list[tuple[str, str]] = []
         marker = header.start
         while True:
+            if addressing := (yield from self._long_body(segments, marker)):
+                return addressing
             scanner.record()
             found = yield from scanner.copy(phrases.markers, DISCARD)
             segments = [*segments[-_MAX_SEGMENTS:], (marker, scanner.recorded())]
             if found.kind is Kind.TEXT:
                 scanner.consume(found)
-                return phrases.fields.read(segments)
+                return phrases.fields.read(segments, ended=True)
             ends = found.kind is not Kind.MARKUP or (found.detail == header.start and len(segments) > 1)
             if ends or (marker == header.channel == found.detail):
-                addressing, cut = phrases.fields.read(segments), found.text == CUT
+                addressing, cut = phrases.fields.read(segments, ended=False), found.text == CUT
                 is_call = ends and addressing.recipient and not (cut and addressing.recipient_is_last)
                 if is_call or (not addressing.recipient and phrases.fields.is_body(addressing.rest, cut=cut)):
                     scanner.unread(addressing.rest)
@@ -119,6 +123,16 @@ class MessageReader:
             if ends:
                 return None
             marker = found.detail
+
+    def _long_body(self, segments: list[tuple[str, str]], marker: str) -> Step[Addressing | None]:
+        """Words too many for a header are a body that lacks its marker, and need not wait for their end."""
+        if not (found := (yield from self._scanner.peek(self._phrases.too_long))):
+            return None
+        addressing = self._phrases.fields.read([*segments, (marker, found.text)], ended=False)
+        if not self._phrases.fields.is_body(addressing.rest, cut=True):
+            return None
+        self._scanner.position = found.end - len(addressing.rest)
+        return addressing
 
     def _content(self, sink: Sink) -> Step[None]:
         """Read a body to its end marker, or up to the next header."""
@@ -162,6 +176,3 @@ class MessageReader:
         if whole.declared and not whole.mended:
             return whole
         return self._tools.resolve(recipient.removeprefix(self._phrases.header.namespace) or recipient)
-
-
-_MAX_SEGMENTS = 16

@@ -5,22 +5,25 @@ from functools import partial
 from json.encoder import encode_basestring
 
 from descant.formats import CallSpelling
-from descant.formats.patterns import split
+from descant.formats.patterns import literals, split
+from descant.parse.boundary import Boundary
 from descant.parse.literals import BROKEN, JSON, Outcome
-from descant.parse.loose import loosely
+from descant.parse.loose import any_of, loosely
 from descant.parse.marks import Marks
-from descant.parse.phrases import SPACE, Choice, Kind, Option, Run, seq
+from descant.parse.phrases import END, SPACE, Choice, Kind, Option, Run, ahead, either, seq
 from descant.parse.raw_values import read_raw_value
 from descant.parse.scanner import Scanner, Sink, Step
 from descant.schema import Schema
 
 
 class NestedPhrases:
-    def __init__(self, spelling: CallSpelling, marks: Marks) -> None:
+    def __init__(self, spelling: CallSpelling, marks: Marks, boundary: Boundary) -> None:
         opener, closer = (loosely(part, marks) for part in split(spelling.argument, "value"))
         self.item = spelling.item
         self.tag = Choice([Option(Kind.CLOSER, seq(SPACE, closer)), Option(Kind.ARGUMENT, seq(SPACE, opener))])
-        self.value = Run([Option(Kind.CLOSER, closer)])
+        starts = any_of((literals(part)[0] for part in split(spelling.argument, "value")), marks)
+        structure = ahead(seq(SPACE, either(starts, boundary.ends, END)))
+        self.value = Run([Option(Kind.BREAK, boundary.breaks_raw), Option(Kind.CLOSER, seq(closer, structure))])
 
 
 @dataclass
@@ -40,14 +43,19 @@ class NestedReader:
 
     def read(self) -> Step[Outcome]:
         self._sink.write("{")
+        closed = None  # the key of the element that ended last
         while found := (yield from self._scanner.peek(self._phrases.tag)):
             if found.kind is Kind.ARGUMENT:
                 self._scanner.consume(found)
                 if not (yield from self._element(found["key"])):
                     return BROKEN
+                closed = found["key"]
             elif len(self._open) > 1 and found["key"] in ("", self._open[-1].key):
                 self._scanner.consume(found)
+                closed = self._open[-1].key
                 self._sink.write(self._open.pop().closer)
+            elif found["key"] == closed:
+                self._scanner.consume(found)
             else:
                 break
         return Outcome(False, "".join(element.closer for element in reversed(self._open)))
@@ -65,10 +73,11 @@ class NestedReader:
             self._open.append(_Element(key, schema, "]" if is_list else "}"))
             write("[" if is_list else "{")
             return True
-        return (yield from read_raw_value(self._scanner, types, JSON, self._sink, partial(self._copy, key)))
+        copy = partial(self._copy, key)
+        return (yield from read_raw_value(self._scanner, self._phrases.value, types, JSON, self._sink, copy))
 
     def _copy(self, key: str, sink: Sink) -> Step[bool]:
-        while (found := (yield from self._scanner.copy(self._phrases.value, sink))).kind is not Kind.END:
+        while (found := (yield from self._scanner.copy(self._phrases.value, sink))).kind is Kind.CLOSER:
             text = self._scanner.consume(found)
             if found["key"] in ("", key):
                 return True

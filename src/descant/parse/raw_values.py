@@ -1,35 +1,26 @@
 """Values that a model writes without quotes, so that only the schema tells `2` from `"2"`."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from json.encoder import encode_basestring
 
 from descant.parse.literals import Dialect, scalar_json, whole_json
-from descant.parse.marks import SURROGATES
-from descant.parse.phrases import SPACE, Choice, Kind, Option, chars, either, exact, one_of, seq
+from descant.parse.phrases import SPACE, Choice, Kind, Option, Run, chars, either, exact, one_of, seq
 from descant.parse.scanner import Scanner, Sink, Step
 from descant.parse.strings import escaping
 from descant.schema import STRING
 
 _WORDS = one_of(map(exact, ("null", "None", "true", "True", "false", "False")))
 _NUMBER = seq(chars(r"\-0-9"), chars(r"\-+.0-9eE", 0, 1024))
-_MARKER_START = chars(rf"<\[\]{SURROGATES}")
-# How a value starts if it may turn out not to be a string. Any other can be streamed at once.
-_TYPED_START = Choice(
-    [
-        Option(Kind.MATCH, seq(SPACE, exact("{")), "object"),
-        Option(Kind.MATCH, seq(SPACE, exact("[")), "array"),
-        Option(Kind.MATCH, seq(SPACE, either(_WORDS, _NUMBER), SPACE, _MARKER_START)),
-    ]
-)
 _SCALAR_TYPES = {"true": "boolean", "false": "boolean", "null": "null"}
 _CONTAINER_TYPES = {"{": "object", "[": "array", "(": "array"}
 
 
 def read_raw_value(
-    scanner: Scanner, types: frozenset[str], dialect: Dialect, sink: Sink, copy: Callable[[Sink], Step[bool]]
+    scanner: Scanner, run: Run, types: frozenset[str], dialect: Dialect, sink: Sink, copy: Callable[[Sink], Step[bool]]
 ) -> Step[bool]:
-    """Write one value as JSON. `copy` reads its text, and says whether the value was closed."""
-    if types == STRING or ("string" in types and not (yield from _may_be_typed(scanner, types))):
+    """Write one value as JSON. `copy` reads its text as `run`, and says whether the value was closed."""
+    if types == STRING or ("string" in types and not (yield from _may_be_typed(scanner, run, types))):
         sink.write('"')
         if closed := (yield from copy(escaping(sink))):
             sink.write('"')
@@ -41,8 +32,21 @@ def read_raw_value(
     return closed
 
 
-def _may_be_typed(scanner: Scanner, types: frozenset[str]) -> Step[bool]:
-    found = yield from scanner.peek(_TYPED_START)
+@lru_cache(maxsize=256)
+def _typed_start(run: Run) -> Choice:
+    """How a value starts if it may turn out not to be a string. Any other can be streamed at once."""
+    closer = chars("".join(sorted(run.phrase.first - exact("\n").first)))
+    return Choice(
+        [
+            Option(Kind.MATCH, seq(SPACE, exact("{")), "object"),
+            Option(Kind.MATCH, seq(SPACE, exact("[")), "array"),
+            Option(Kind.MATCH, seq(SPACE, either(_WORDS, _NUMBER), SPACE, closer)),
+        ]
+    )
+
+
+def _may_be_typed(scanner: Scanner, run: Run, types: frozenset[str]) -> Step[bool]:
+    found = yield from scanner.peek(_typed_start(run))
     return found is not None and (found.detail is None or found.detail in types)
 
 
@@ -53,5 +57,5 @@ def _typed(text: str, types: frozenset[str], dialect: Dialect) -> str | None:
         return whole_json(word, dialect) if container in types else None
     if not (scalar := scalar_json(word)):
         return None
-    is_whole_number = "e" not in scalar.lower() and not scalar.partition(".")[2].strip("0")
+    is_whole_number = not scalar.partition(".")[2].strip("0") and "-" not in scalar[1:]
     return scalar if _SCALAR_TYPES.get(scalar, "integer" if is_whole_number else "number") in types else None

@@ -9,8 +9,8 @@ from collections.abc import Callable, Generator
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from descant.parse.flow import Flow, Flows, MakeDelta
-from descant.parse.marks import Marks
-from descant.parse.phrases import Choice, Found, Run
+from descant.parse.marks import CUT, Marks
+from descant.parse.phrases import Choice, Found, Phrase, Run
 
 T = TypeVar("T")
 Step: TypeAlias = Generator[None, None, T]
@@ -72,6 +72,13 @@ class Scanner:
         """Pass what was just found, and give its spelling."""
         self.position = found.end
         return self.unmark(found.text)
+
+    def pass_if_cut(self, phrase: Phrase) -> bool:
+        """Pass the start of a phrase in which the token limit fell. The phrase must have been waited for."""
+        end = len(self.text) - 1
+        if cut := self.text.endswith(CUT) and bool(re.fullmatch(phrase.unfinished, self.text[self.position : end])):
+            self.position = end
+        return cut
 
     def skip_space(self) -> Step[tuple[str, str]]:
         """Pass whitespace, however long. Gives it and the character after it."""

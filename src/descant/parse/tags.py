@@ -63,7 +63,7 @@ class TagPhrases:
                 Option(Kind.CLOSER, either(as_written, unframed) if frame else as_written),
                 Option(Kind.ARGUMENT, seq(newline, ahead(opener))),
                 Option(Kind.CALL_CLOSER, seq(newline, ahead(self._boundary.breaks_line))),
-                Option(Kind.CALL_CLOSER, ahead(self._boundary.breaks)),
+                Option(Kind.CALL_CLOSER, ahead(either(self._boundary.breaks, self._boundary.breaks_raw))),
             ]
         )
 
@@ -97,7 +97,7 @@ class TagReader:
             types = STRING if label == tag.string_label else ANY - STRING
         else:
             types = self._schema.member(key).types()
-        return (yield from read_raw_value(self._scanner, types, tag.dialect, self._sink, partial(self._copy, run)))
+        return (yield from read_raw_value(self._scanner, run, types, tag.dialect, self._sink, partial(self._copy, run)))
 
     def _copy(self, run: Run, sink: Sink) -> Step[bool]:
         while True:

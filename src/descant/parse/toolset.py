@@ -9,7 +9,7 @@ from descant.schema import Schema
 
 # What models glue to a name: a namespace before it; a content type, a channel, a call's number or punctuation after it.
 _GLUED_BEFORE = re.compile(r"^(?:functions?|tools?)[./:]")
-_GLUED_AFTER = re.compile(r"(?:json|code|commentary|analysis|:\d+|[^\w]+)$")
+_GLUED_AFTER = re.compile(r"(?:json|code|commentary|analysis|:\d+|[^\w]{1,16})$")
 
 
 class Name(NamedTuple):

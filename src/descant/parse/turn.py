@@ -23,6 +23,7 @@ class TurnReader:
         self._scanner, self._out, self._phrases = scanner, out, phrases
         self._calls = CallReader(scanner, out, tools, phrases.calls)
         self._examples_overrun = False
+        self._endless_fences: set[str] = set()  # those that are known to stay open to the end of the turn
 
     def read(self, start: TurnStart) -> Step[None]:
         scanner, phrases = self._scanner, self._phrases
@@ -59,7 +60,7 @@ class TurnReader:
     def _reasoning(self, closer: str | None) -> Step[None]:
         scanner, out, thought = self._scanner, self._out, self._phrases.thought(closer)
         space, _ = yield from scanner.skip_space()
-        if closer is None and (yield from scanner.take(self._phrases.reasoning_opener)):
+        if (yield from scanner.take(self._phrases.reasoning_opener)):
             space, _ = yield from scanner.skip_space()
         if not (yield from scanner.peek(thought.closer)):
             out.reasoning(space.lstrip("\r\n"))
@@ -70,11 +71,13 @@ class TurnReader:
             scanner.consume(found)
             if found.kind is Kind.CLOSER:
                 out.close()
+                while (yield from scanner.take(thought.repeated_closer)):
+                    pass
                 return
 
     def _draft(self, found: Found, thought: Thought) -> Step[None]:
         """Calls in reasoning are calls if the turn then stops normally with nothing more but closers."""
-        scanner, out, faults = self._scanner, self._out, self._calls.faults
+        scanner, out, count, faults = self._scanner, self._out, self._calls.count, self._calls.faults
         out.muted = True
         scanner.record()
         made = yield from self._series(found, thought)
@@ -83,9 +86,8 @@ class TurnReader:
         last = yield from self._pass_closers(thought)
         closers = scanner.recorded()
         out.muted = False
-        # A draft that was left unfinished runs on, through the end of reasoning and into the answer.
-        overrun = thought.closer_finder.search(draft)
-        if overrun and (overrun[1] or not made or self._calls.faults > faults):
+        overrun = thought.overrun(draft, self._calls.count - count, well_formed=made and self._calls.faults == faults)
+        if overrun:
             out.reasoning(scanner.unmark(draft[: overrun.start()]))
             scanner.unread(draft[overrun.start() :] + closers)
         elif made and last == STOP:
@@ -126,7 +128,7 @@ class TurnReader:
                 if (yield from self._calls.read(found, out.text)):
                     return True
             elif found.kind is Kind.CALL and not self._examples_overrun:
-                fence = fence if (yield from self._example(found, fence)) else ""
+                fence = fence if fence not in self._endless_fences and (yield from self._example(found, fence)) else ""
             elif found.kind is Kind.CLOSER:
                 scanner.consume(found)
                 out.close()
@@ -157,6 +159,7 @@ class TurnReader:
             overrun = self._calls.faults > faults and re.search(f"\n{fence}+[ \t\r]*(?=\n|$)", example)
             end = overrun.start() if overrun else 0
             self._examples_overrun = bool(overrun)  # no more trials: each could run to the end of the turn again
+            self._endless_fences.add(fence)
         out.text(scanner.unmark(example[:end]))
         scanner.unread(example[end:])
         return end > 0

@@ -7,11 +7,11 @@ from descant.formats import Format
 from descant.formats.patterns import split
 from descant.parse.call_phrases import CallPhrases
 from descant.parse.loose import LAYOUT, any_of, loosely, markers_in, spaced
-from descant.parse.marks import SURROGATES, Marks
+from descant.parse.marks import STOP, SURROGATES, Marks
 from descant.parse.phrases import (
     EMPTY,
     END,
-    NOTHING,
+    SPACE,
     Choice,
     Kind,
     Option,
@@ -74,13 +74,14 @@ class TurnPhrases:
         if closer not in self._thoughts:
             closers = [after for _, after in self._reasoning_ends] if closer is None else [closer]
             ends = either(any_of(closers, self._marks), self._joiner)
-            self._thoughts[closer] = Thought(ends, self._heads_in_content(joined=False), self.calls)
+            ending = any_of([self._format.closing], self._marks)
+            self._thoughts[closer] = Thought(ends, ending, self._heads_in_content(joined=False), self.calls)
         return self._thoughts[closer]
 
     @property
     def _stray_closers(self) -> list[Option]:
         """Closers that whitespace has parted from their call."""
-        return [Option(Kind.CLOSER, option.phrase) for option in self.calls.closers[:2]]
+        return [Option(Kind.CLOSER, option.phrase) for option in self.calls.late_closers[:2]]
 
     def _part_openers(self, *, reasoning: bool) -> list[Option]:
         format, marks = self._format, self._marks
@@ -130,8 +131,8 @@ class TurnPhrases:
 class Thought:
     """The phrases for reasoning with a given closer."""
 
-    def __init__(self, closer: Phrase, heads: list[Option], calls: CallPhrases) -> None:
-        self._closer, self._calls = closer, calls
+    def __init__(self, closer: Phrase, ending: Phrase, heads: list[Option], calls: CallPhrases) -> None:
+        self._closer, self._ending, self._calls = closer, ending, calls
         self._heads = heads
         self.content = Run([Option(Kind.CLOSER, seq(LAYOUT, closer)), *heads, Option(Kind.MARKUP, calls.stop)])
 
@@ -140,14 +141,26 @@ class Thought:
         return Choice.of(self._closer)
 
     @cached_property
+    def repeated_closer(self) -> Choice:
+        return Choice.of(seq(SPACE, self._closer))
+
+    @cached_property
     def heads(self) -> Choice:
         return Choice(option._replace(phrase=seq(chars(r" \t\r\n", 0, 8), option.phrase)) for option in self._heads)
 
     @cached_property
     def closers(self) -> Choice:
         """All that may follow a call in reasoning without making it a draft."""
-        return Choice([Option(Kind.MARKUP, either(self._closer, self._calls.stop)), *self._calls.closers])
+        return Choice([Option(Kind.MARKUP, either(self._closer, self._ending, self._calls.stop)), *self._calls.closers])
+
+    def overrun(self, draft: str, calls: int, *, well_formed: bool) -> re.Match[str] | None:
+        """Where reasoning ended, if a draft was left unfinished and so has run on into the answer."""
+        if not (closer := self._closer_finder.search(draft)):
+            return None
+        end, after = self.content.scan(draft + STOP, closer.end())
+        hides_a_call = after and after.kind is Kind.CALL and (calls == 1 or not draft[closer.end() : end].strip())
+        return closer if closer[1] or hides_a_call or not well_formed else None
 
     @cached_property
-    def closer_finder(self) -> re.Pattern[str]:
-        return re.compile(f"(\n*){self._closer.whole}" if self._closer is not NOTHING else "(?!)")
+    def _closer_finder(self) -> re.Pattern[str]:
+        return re.compile(f"({LAYOUT.whole}){self._closer.whole}")

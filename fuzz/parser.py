@@ -1,0 +1,45 @@
+"""Coverage-guided fuzzing of the parser: `python -m fuzz.parser SECONDS [libFuzzer options]`. Needs atheris.
+
+An input picks a format and a way to parse, and then builds an output from the format's own fragments and raw bytes.
+What must hold is in tests/parse/invariants.py. A failure prints the output; keep it in tests/parse/test_findings.py.
+"""
+
+import random
+import sys
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["descant.parse"]):
+    from descant.formats import FORMATS
+    from tests.parse.invariants import check_output
+    from tests.parse.outputs import TOOLS, fragments
+
+CORPUS = Path(".cache/fuzz/parser")
+_FORMATS = list(FORMATS.values())
+_STARTS = ("turn", "reasoning", "answer", "text")
+
+
+def check(data: bytes) -> None:
+    if len(data) < 2:
+        return
+    format, flags = _FORMATS[data[0] % len(_FORMATS)], data[1]
+    known = fragments(format)
+    pairs = zip(data[2::2], data[3::2], strict=False)
+    pieces = (bytes([low]) if high < 32 else known[(high * 256 + low) % len(known)].encode() for high, low in pairs)
+    output = b"".join(pieces).decode(errors="replace")
+    tools, finish = TOOLS if flags & 3 else None, "length" if flags & 4 else "stop"
+    check_output(format, output, tools, finish, _STARTS[flags >> 6], random.Random(flags), as_ids=bool(flags & 8))
+
+
+def main() -> None:
+    if len(sys.argv) < 2 or not sys.argv[1].isdigit():
+        sys.exit(__doc__)
+    CORPUS.mkdir(parents=True, exist_ok=True)
+    options = [f"-max_total_time={sys.argv[1]}", "-max_len=96", "-len_control=0", "-timeout=60"]
+    atheris.Setup([sys.argv[0], *options, f"-artifact_prefix={CORPUS}-", *sys.argv[2:], str(CORPUS)], check)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()
