@@ -47,10 +47,10 @@ class _Message(Struct):
     name: str | None = None
 
 
-def convert(value: Any, shape: type[T], path: str = "") -> T:
+def convert(value: Any, shape: type[T], path: str = "", *, from_text: bool = False) -> T:
     """Check `value` against `shape`, with an error that names the field by its path in the request."""
     try:
-        return msgspec.convert(value, shape, str_keys=True)
+        return msgspec.convert(value, shape, str_keys=True, strict=not from_text)
     except msgspec.ValidationError as error:
         cause, _, place = str(error).partition(" - at `")
         path += place.rpartition("$")[2].rstrip("`")
@@ -103,23 +103,21 @@ def read_messages(messages: Iterable[Message | Mapping[str, Any]], path: str = "
 
 
 def read_content(content: str | Sequence[JsonObject | str] | None, path: str, role: Role) -> str:
-    """The text of a string or of a list of parts.
-
-    A tool may return an image at any time, and refusing it would block every later turn, so there it leaves a note.
-    """
+    """The text of a string or of a list of parts."""
     if content is None or isinstance(content, str):
         return content or ""
-    texts = []
-    for i, part in enumerate(content):
-        if isinstance(part, str):
-            texts.append(part)
-        elif field := _TEXT_FIELDS.get(kind := str(part.get("type") or "text")):
-            texts.append(convert(part.get(field), str, f"{path}[{i}].{field}"))
-        elif role == "tool":
-            texts.append(f"[{kind.removeprefix('input_').removesuffix('_url')} omitted: this model reads only text]")
-        else:
-            raise RequestError(f"this server reads only text, not {kind!r}", param=f"{path}[{i}].type")
-    return "\n".join(texts)
+    return "\n".join(read_part(part, f"{path}[{i}]", role) for i, part in enumerate(content))
+
+
+def read_part(part: JsonObject | str, path: str, role: Role) -> str:
+    """A tool may return an image at any time, and refusing it would block every later turn: there it leaves a note."""
+    if isinstance(part, str):
+        return part
+    if field := _TEXT_FIELDS.get(kind := str(part.get("type") or "text")):
+        return convert(part.get(field), str, f"{path}.{field}")
+    if role == "tool":
+        return f"[{kind.removeprefix('input_').removesuffix('_url')} omitted: this model reads only text]"
+    raise RequestError(f"this server reads only text, not {kind!r}", param=f"{path}.type")
 
 
 def arguments_text(arguments: str | JsonObject | None) -> str:

@@ -88,6 +88,7 @@ class Conversation(Struct, frozen=True):
     include_reasoning: bool = True
     template_kwargs: JsonObject = {}
     continue_final_message: bool = False
+    whole_calls: bool = False  # hold each call until it has ended, and pass on none that is cut or invalid
 
     def __post_init__(self) -> None:
         declared = {tool.name for tool in self.tools}

@@ -10,6 +10,7 @@ DescantError
 │   └── MissingExtraError
 ├── EngineError             the engine's
 ├── StoreError              the database's
+├── ShutdownError           nobody's
 └── OutputError             the model's, and only where the request asked for a guarantee
 """
 
@@ -78,6 +79,14 @@ class EngineError(DescantError):
 class StoreError(DescantError):
     status = 503
     code = "store_error"
+
+
+class ShutdownError(DescantError):
+    status = 503
+    code = "shutting_down"
+
+    def __init__(self) -> None:
+        super().__init__("the server shut down before the reply was finished; send the request again")
 
 
 class OutputError(DescantError):

@@ -4,7 +4,8 @@ Events are append-only. A block (reasoning, text or call) starts, grows by delta
 delta belongs to the block that started last. One `Finish` comes after the last block.
 """
 
-from typing import Literal, TypeAlias
+from collections.abc import Sequence
+from typing import Literal, Self, TypeAlias
 
 from msgspec import Struct
 
@@ -80,7 +81,7 @@ class Logprob(Struct, frozen=True):
 
 
 class Logprobs(_Value, frozen=True):
-    """The tokens behind the events that follow. Only the server sends it, and only on request."""
+    """The tokens behind the next TextDelta. Only the server sends it: before every one, where a request asks."""
 
     tokens: tuple[Logprob, ...]
 
@@ -90,6 +91,16 @@ class Usage(Struct, frozen=True, gc=False):
     cached_tokens: int = 0
     output_tokens: int = 0
     reasoning_tokens: int = 0
+
+    @classmethod
+    def of_choices(cls, usages: Sequence[Self]) -> Self:
+        """Several replies to one prompt, which counts once."""
+        return cls(
+            usages[0].prompt_tokens,
+            min(usage.cached_tokens for usage in usages),
+            sum(usage.output_tokens for usage in usages),
+            sum(usage.reasoning_tokens for usage in usages),
+        )
 
 
 class Finish(_Value, frozen=True):

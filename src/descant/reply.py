@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from descant import events as ev
+from descant.conversation import JsonObject
 
 
 class ToolCall(Struct):
@@ -16,6 +17,9 @@ class ToolCall(Struct):
     status: ev.CallStatus = "truncated"
     repairs: tuple[ev.Repair, ...] = ()
 
+    def as_chat(self) -> JsonObject:
+        return {"id": self.id, "type": "function", "function": {"name": self.name, "arguments": self.arguments}}
+
 
 class Reply(Struct):
     """`finish_reason` is None until the turn has finished."""
@@ -25,6 +29,16 @@ class Reply(Struct):
     tool_calls: list[ToolCall] = []
     finish_reason: ev.FinishReason | None = None
     usage: ev.Usage | None = None
+
+    def as_message(self, reasoning_field: str = "reasoning") -> JsonObject:
+        """The assistant's message in Chat Completions shape, which `Model.render` takes back."""
+        content = None if self.tool_calls and not self.content else self.content
+        message: JsonObject = {"role": "assistant", "content": content}
+        if self.reasoning:
+            message[reasoning_field] = self.reasoning
+        if self.tool_calls:
+            message["tool_calls"] = [call.as_chat() for call in self.tool_calls]
+        return message
 
 
 def collect(events: Iterable[ev.Event]) -> Reply:

@@ -1,0 +1,70 @@
+"""Lets through only the calls that a request allows, and holds those that must be judged whole."""
+
+from msgspec.structs import replace
+
+from descant import events as ev
+from descant.conversation import Conversation, ToolChoice
+from descant.errors import OutputError
+from descant.grammar import Validator
+
+
+class CallGate:
+    """A grammar normally makes all this true. The gate is what makes it true on every engine."""
+
+    def __init__(self, conversation: Conversation) -> None:
+        self._choice = choice = conversation.tool_choice
+        self._hold_all = conversation.whole_calls
+        any_name = choice.mode == "auto" and choice.allowed is None
+        self._allowed = None if any_name else {tool.name for tool in conversation.callable_tools}
+        self._strict = {tool.name: tool.parameters for tool in conversation.callable_tools if tool.strict}
+        self._passed = 0
+        self._held: ev.CallStart | None = None
+        self._arguments: list[str] = []
+
+    @staticmethod
+    def is_needed(conversation: Conversation) -> bool:
+        strict = any(tool.strict for tool in conversation.tools)
+        return strict or conversation.whole_calls or conversation.tool_choice != ToolChoice()
+
+    def __call__(self, events: list[ev.Event]) -> list[ev.Event]:
+        passed: list[ev.Event] = []
+        for event in events:
+            if self._held and isinstance(event, ev.ArgumentsDelta):
+                self._arguments.append(event.text)
+            elif self._held and isinstance(event, ev.CallEnd):
+                passed += self._release(self._held, "".join(self._arguments), event)
+                self._held, self._arguments = None, []
+            elif isinstance(event, ev.CallStart):
+                if self._passed and not self._choice.parallel:
+                    return [*passed, ev.Finish("tool_calls")]  # where a grammar would have ended the turn
+                passed += self._admit(event)
+            else:
+                if isinstance(event, ev.Finish):
+                    self._check_required(event)
+                passed.append(event)
+        return passed
+
+    def _admit(self, start: ev.CallStart) -> list[ev.Event]:
+        if self._allowed is not None and start.name not in self._allowed:
+            raise OutputError(f"the model called {start.name!r}, which tool_choice does not allow")
+        if self._hold_all or start.name in self._strict:
+            self._held = start
+            return []
+        return [self._number(start)]
+
+    def _release(self, start: ev.CallStart, arguments: str, end: ev.CallEnd) -> list[ev.Event]:
+        if end.status == "truncated":
+            return []
+        if start.name in self._strict and (problem := Validator(self._strict[start.name], "tools").problem(arguments)):
+            raise OutputError(f"the model's call to the strict tool {start.name!r} breaks its schema: {problem}")
+        if end.status == "invalid":
+            return [ev.TextStart(), ev.TextDelta(f"{start.name}({arguments})"), ev.TextEnd()]
+        return [self._number(start), ev.ArgumentsDelta(arguments), end]
+
+    def _number(self, start: ev.CallStart) -> ev.CallStart:
+        self._passed += 1
+        return replace(start, index=self._passed - 1)
+
+    def _check_required(self, finish: ev.Finish) -> None:
+        if self._choice.mode == "required" and not self._passed and finish.reason != "length":
+            raise OutputError("tool_choice requires a call, but the model ended its turn without a valid one")
