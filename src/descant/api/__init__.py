@@ -1,0 +1,21 @@
+"""The three APIs. Each reads a request into a Conversation and writes events to the wire; none does I/O."""
+
+from collections.abc import Callable, Mapping
+
+from descant.api import chat, messages, responses
+from descant.api.base import ApiName, Encoder, Options, Request
+from descant.conversation import Conversation, JsonObject
+
+__all__ = ["READERS", "ApiName", "Encoder", "Options", "Request", "read_conversation"]
+
+READERS: Mapping[ApiName, Callable[[JsonObject, Options], Request[Encoder]]] = {
+    "chat": chat.read,
+    "responses": responses.read,
+    "messages": messages.read,
+}
+
+
+def read_conversation(body: JsonObject) -> Conversation:
+    """The conversation in a request of any of the APIs, which is told by its shape. It need not name a model."""
+    api: ApiName = "responses" if "input" in body else "messages" if messages.is_request(body) else "chat"
+    return READERS[api]({"model": ""} | body, Options()).conversation

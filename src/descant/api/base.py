@@ -1,0 +1,53 @@
+"""What every API provides: a request read into a Conversation, and an encoder for its events."""
+
+from dataclasses import dataclass, field
+from typing import Generic, Literal, Protocol, TypeAlias, TypeVar
+
+from descant.api.seal import Sealer
+from descant.conversation import Conversation, JsonObject
+from descant.errors import DescantError
+from descant.events import Event
+
+ApiName: TypeAlias = Literal["chat", "responses", "messages"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """How the operator wants reasoning to be spelled."""
+
+    sealer: Sealer = field(default_factory=Sealer)
+    reasoning_field: Literal["reasoning", "reasoning_content"] = "reasoning"
+    reasoning_events: Literal["openai", "open-responses"] = "openai"
+
+
+class Encoder(Protocol):
+    """Writes one reply. Each method but `whole` gives the frames to send, and all are called even if none are sent.
+
+    start, (feed | heartbeat)*, (end | fail)
+    """
+
+    def start(self, prompt_tokens: int) -> bytes: ...
+
+    def feed(self, choice: int, events: list[Event]) -> bytes: ...
+
+    def heartbeat(self) -> bytes: ...
+
+    def end(self) -> bytes:
+        """The frames that tell a client it has the whole reply."""
+
+    def fail(self, error: DescantError) -> bytes: ...
+
+    def whole(self) -> JsonObject:
+        """The reply for a client that does not stream: the fold of the same events."""
+
+
+E = TypeVar("E", bound=Encoder, covariant=True)
+
+
+@dataclass(frozen=True)
+class Request(Generic[E]):
+    conversation: Conversation
+    encoder: E
+    stream: bool
+    choices: int = 1
+    skipped: tuple[str, ...] = ()  # the types of hosted tools, which only their vendor can run

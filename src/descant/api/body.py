@@ -1,0 +1,54 @@
+"""A request's bytes as a JSON object."""
+
+import json
+import re
+from typing import Any
+
+import msgspec
+
+from descant.conversation import JsonObject
+from descant.errors import RequestError
+
+DEFAULT_MAX_DEPTH = 128
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def read_body(data: bytes, max_depth: int = DEFAULT_MAX_DEPTH) -> JsonObject:
+    try:
+        body = _decode(data)
+    except RecursionError:
+        raise _too_deep(max_depth) from None
+    if not isinstance(body, dict):
+        raise RequestError("the request body must be a JSON object")
+    level: list[Any] = [body]
+    for _ in range(max_depth):
+        members = (member for value in level for member in (value.values() if type(value) is dict else value))
+        if not (level := [member for member in members if type(member) in (dict, list)]):
+            return body
+    raise _too_deep(max_depth)
+
+
+def _decode(data: bytes) -> Any:
+    try:
+        return msgspec.json.decode(data)
+    except ValueError:
+        return _decode_leniently(data)
+
+
+def _decode_leniently(data: bytes) -> Any:
+    """Also takes a byte-order mark, UTF-16, and the half emoji that JavaScript leaves where it cuts a string."""
+    try:
+        text = json.dumps(json.loads(data), ensure_ascii=False, allow_nan=False)
+        return msgspec.json.decode(_SURROGATE.sub("\ufffd", text))
+    except json.JSONDecodeError as error:
+        cause = f"{error.msg} at line {error.lineno}, column {error.colno}"
+    except UnicodeDecodeError as error:
+        cause = f"byte {error.start} is not valid {error.encoding}"
+    except ValueError:
+        cause = "a number is out of range"
+    raise RequestError(f"the request body is not valid JSON: {cause}", code="invalid_json")
+
+
+def _too_deep(max_depth: int) -> RequestError:
+    return RequestError(f"the request body is nested more than {max_depth} levels deep (--max-depth)")

@@ -1,0 +1,110 @@
+"""Events as Chat Completions chunks, and as a whole completion."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+from descant import events as ev
+from descant.api.wire import TEXT, data_frame, encode, new_id, openai_error, openai_logprob, template
+from descant.conversation import JsonObject
+from descant.errors import DescantError
+from descant.reply import ToolCall, collect
+
+_DELTAS = (ev.ReasoningDelta, ev.TextDelta, ev.ArgumentsDelta)
+
+
+class ChatEncoder:
+    def __init__(self, model: str, *, choices: int, reasoning_field: str, logprobs: bool, include_usage: bool) -> None:
+        self._head = {"id": new_id("chatcmpl-"), "object": "", "created": int(time.time()), "model": model}
+        self._include_usage = include_usage
+        self._choices = [_Choice(partial(self._chunk, index), reasoning_field, logprobs) for index in range(choices)]
+
+    def start(self, prompt_tokens: int) -> bytes:
+        return b"".join(self._chunk(index, {"role": "assistant"}) for index in range(len(self._choices)))
+
+    def feed(self, choice: int, events: list[ev.Event]) -> bytes:
+        return b"".join(map(self._choices[choice].write, events))
+
+    def heartbeat(self) -> bytes:
+        return b": keep-alive\n\n"
+
+    def end(self) -> bytes:
+        usage = self._frame(choices=[], usage=self._usage()) if self._include_usage else b""
+        return usage + b"data: [DONE]\n\n"
+
+    def fail(self, error: DescantError) -> bytes:
+        return data_frame(openai_error(error))
+
+    def whole(self) -> JsonObject:
+        choices = [{"index": index} | choice.whole() for index, choice in enumerate(self._choices)]
+        return self._head | {"object": "chat.completion", "choices": choices, "usage": self._usage()}
+
+    def _chunk(self, index: int, delta: JsonObject, **rest: object) -> bytes:
+        return self._frame(choices=[{"index": index, "delta": delta, "finish_reason": None} | rest])
+
+    def _frame(self, **body: object) -> bytes:
+        return data_frame(self._head | {"object": "chat.completion.chunk"} | body)
+
+    def _usage(self) -> JsonObject:
+        usage = ev.Usage.of_choices([choice.usage for choice in self._choices])
+        return {
+            "prompt_tokens": usage.prompt_tokens,
+            "completion_tokens": usage.output_tokens,
+            "total_tokens": usage.prompt_tokens + usage.output_tokens,
+            "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
+            "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+        }
+
+
+class _Choice:
+    def __init__(self, chunk: Callable[..., bytes], reasoning_field: str, logprobs: bool) -> None:
+        self.usage = ev.Usage()
+        self._chunk, self._reasoning_field, self._logprobs = chunk, reasoning_field, logprobs
+        self._events: list[ev.Event] = []
+        self._fields: set[str] = set()  # those of the message that have been written to
+        self._delta = b""
+        self._delta_logprobs: list[JsonObject] = []
+
+    def write(self, event: ev.Event) -> bytes:
+        self._events.append(event)
+        if isinstance(event, _DELTAS):
+            return self._text_with_logprobs(event.text) if self._delta_logprobs else self._delta % encode(event.text)
+        match event:
+            case ev.ReasoningStart():
+                return self._open(self._reasoning_field)
+            case ev.TextStart():
+                return self._open("content")
+            case ev.CallStart():
+                return self._open_call(event)
+            case ev.Logprobs():
+                self._delta_logprobs = [openai_logprob(token) for token in event.tokens]
+            case ev.Finish():
+                self.usage = event.usage or self.usage
+                said_nothing = self._fields.isdisjoint(("content", "tool_calls"))
+                return self._chunk({"content": ""} if said_nothing else {}, finish_reason=event.reason)
+        return b""
+
+    def whole(self) -> JsonObject:
+        reply = collect(self._events)
+        message = reply.as_message(self._reasoning_field) | {"refusal": None}
+        logprobs = None
+        if self._logprobs:
+            tokens = (token for event in self._events if isinstance(event, ev.Logprobs) for token in event.tokens)
+            logprobs = {"content": [openai_logprob(token) for token in tokens], "refusal": None}
+        return {"message": message, "logprobs": logprobs, "finish_reason": reply.finish_reason}
+
+    def _open(self, field: str) -> bytes:
+        """A message has one field for all blocks of a kind, so a newline joins them."""
+        self._delta = template(self._chunk({field: TEXT}))
+        joint = self._delta % encode("\n") if field in self._fields else b""
+        self._fields.add(field)
+        return joint
+
+    def _open_call(self, call: ev.CallStart) -> bytes:
+        self._fields.add("tool_calls")
+        self._delta = template(self._chunk({"tool_calls": [{"index": call.index, "function": {"arguments": TEXT}}]}))
+        return self._chunk({"tool_calls": [{"index": call.index} | ToolCall(call.id, call.name).as_chat()]})
+
+    def _text_with_logprobs(self, text: str) -> bytes:
+        logprobs, self._delta_logprobs = self._delta_logprobs, []
+        return self._chunk({"content": text}, logprobs={"content": logprobs, "refusal": None})

@@ -1,0 +1,119 @@
+"""The request fields that the APIs share. Null is as good as absent for every optional one."""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, TypeAlias
+
+from msgspec import Meta, Struct
+
+from descant.chat_shapes import convert
+from descant.conversation import JsonObject, Sampling, ToolChoice
+from descant.errors import RequestError
+
+Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+TokenLimit: TypeAlias = Annotated[int, Meta(ge=1)]
+Budget: TypeAlias = Annotated[int, Meta(ge=0)]
+TopLogprobs: TypeAlias = Annotated[int, Meta(ge=0, le=20)]
+Stops: TypeAlias = str | list[str] | None
+
+_Penalty: TypeAlias = Annotated[float, Meta(ge=-2, le=2)]
+_Probability: TypeAlias = Annotated[float, Meta(ge=0, le=1)]
+
+_MOST_STOPS, _LONGEST_STOP = 64, 1024
+# Engines' own ways to constrain output. Ignoring one like any unknown field would drop a constraint in silence.
+_ENGINE_CONSTRAINTS = (
+    *("guided_json", "guided_regex", "guided_choice", "guided_grammar", "structured_outputs"),
+    *("grammar", "json_schema", "regex", "ebnf"),
+)
+
+
+class Common(Struct, kw_only=True):
+    """Each API takes all of these, including those that its vendor does not."""
+
+    model: str
+    stream: bool | None = None
+    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
+    top_p: _Probability | None = None
+    top_k: Annotated[int, Meta(ge=-1, le=2**31 - 1)] | None = None
+    min_p: _Probability | None = None
+    seed: int | None = None
+    presence_penalty: _Penalty | None = None
+    frequency_penalty: _Penalty | None = None
+    repetition_penalty: Annotated[float, Meta(gt=0, le=2)] | None = None
+    logit_bias: dict[int, Annotated[float, Meta(ge=-100, le=100)]] | None = None
+    include_reasoning: bool | None = None
+    thinking_budget: Budget | None = None
+    thinking_token_budget: Budget | None = None  # vLLM's name for it
+    chat_template_kwargs: JsonObject | None = None
+
+    def sampling(self, max_tokens: int | None, logprobs: int | None = None) -> Sampling:
+        given = {name: getattr(self, name) for name in Sampling.__struct_fields__ if name in Common.__struct_fields__}
+        return Sampling(max_tokens=max_tokens, logprobs=logprobs, **given)
+
+    def reasoning_options(
+        self, effort: Effort | None, *, thinking: bool | None = None, budget: int | None = None, hidden: bool = False
+    ) -> JsonObject:
+        """The Conversation's fields on reasoning."""
+        budget = next((n for n in (budget, self.thinking_budget, self.thinking_token_budget) if n is not None), None)
+        return {
+            "thinking": False if effort == "none" or budget == 0 else thinking,
+            "thinking_budget": budget,
+            "reasoning_effort": None if effort == "none" else effort,
+            "include_reasoning": self.include_reasoning is not False and not hidden,
+            "template_kwargs": self.chat_template_kwargs or {},
+        }
+
+
+class _Schema(Struct):
+    schema: JsonObject | None = None
+
+
+class _AnswerFormat(_Schema, kw_only=True):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: _Schema | None = None
+
+
+class _AllowedTools(Struct):
+    tools: list[JsonObject]
+    mode: Literal["auto", "required"] = "auto"
+
+
+def refuse_unsupported(body: JsonObject, reasons: Mapping[str, str]) -> None:
+    for name in _ENGINE_CONSTRAINTS:
+        if body.get(name):
+            raise RequestError("not supported; constrain the answer with the API's own JSON Schema format", param=name)
+    for name, reason in reasons.items():
+        if body.get(name):
+            raise RequestError(f"not supported; {reason}", param=name)
+
+
+def read_stops(stops: Stops, path: str) -> tuple[str, ...]:
+    strings = tuple(filter(None, [stops] if isinstance(stops, str) else stops or ()))
+    if len(strings) > _MOST_STOPS or any(len(string) > _LONGEST_STOP for string in strings):
+        raise RequestError(f"at most {_MOST_STOPS} strings of {_LONGEST_STOP} characters each", param=path)
+    return strings
+
+
+def read_answer_schema(value: JsonObject | None, path: str) -> JsonObject | None:
+    """The schema is beside the type, or on Chat Completions one level further in."""
+    if value is None:
+        return None
+    answer = convert(value, _AnswerFormat, path)
+    if answer.type != "json_schema":
+        return {"type": "object"} if answer.type == "json_object" else None
+    if (schema := (answer.json_schema or answer).schema) is None:
+        raise RequestError("the type json_schema needs a schema", param=path)
+    return schema
+
+
+def read_tool_choice(value: Any, parallel: bool | None, name_of: Callable[[JsonObject, str], str]) -> ToolChoice:
+    """OpenAI's `tool_choice`. `name_of` reads one reference to a tool, whose shape differs between the two APIs."""
+    if value is None or value in ("auto", "none", "required"):
+        return ToolChoice(value or "auto", parallel=parallel is not False)
+    if not isinstance(value, dict):
+        raise RequestError("expected 'auto', 'none', 'required' or an object that names tools", param="tool_choice")
+    if value.get("type") != "allowed_tools":
+        return ToolChoice("required", (name_of(value, "tool_choice"),), parallel=False)
+    path = "tool_choice.allowed_tools" if "allowed_tools" in value else "tool_choice"
+    allowed = convert(value.get("allowed_tools", value), _AllowedTools, path)
+    names = tuple(name_of(tool, f"{path}.tools[{i}]") for i, tool in enumerate(allowed.tools))
+    return ToolChoice(allowed.mode, names, parallel is not False)

@@ -1,0 +1,117 @@
+"""Events as a Messages stream, and as a whole message."""
+
+import msgspec
+
+from descant import events as ev
+from descant.api.seal import Sealer
+from descant.api.wire import TEXT, encode, event_frame, new_id, template
+from descant.conversation import JsonObject
+from descant.errors import DescantError
+
+_DELTAS = (ev.ReasoningDelta, ev.TextDelta, ev.ArgumentsDelta)
+_STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
+_ERROR_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+}
+
+
+class MessagesEncoder:
+    def __init__(self, model: str, sealer: Sealer, *, omit_thinking: bool) -> None:
+        self._id, self._model = new_id("msg_"), model
+        self._sealer, self._omit_thinking = sealer, omit_thinking
+        self._blocks: list[JsonObject] = []
+        self._pieces: list[str] = []
+        self._delta: bytes | None = None
+        self._stop: JsonObject = {"stop_reason": None, "stop_sequence": None, "stop_details": None, "container": None}
+        self._usage = ev.Usage()
+
+    def start(self, prompt_tokens: int) -> bytes:
+        self._usage = ev.Usage(prompt_tokens)
+        return event_frame({"type": "message_start", "message": self.whole()})
+
+    def feed(self, choice: int, events: list[ev.Event]) -> bytes:
+        return b"".join(map(self._write, events))
+
+    def heartbeat(self) -> bytes:
+        return event_frame({"type": "ping"})
+
+    def end(self) -> bytes:
+        delta = event_frame({"type": "message_delta", "delta": self._stop, "usage": self._counts()})
+        return delta + event_frame({"type": "message_stop"})
+
+    def fail(self, error: DescantError) -> bytes:
+        return event_frame(error_body(error))
+
+    def whole(self) -> JsonObject:
+        head = {"id": self._id, "type": "message", "role": "assistant", "model": self._model, "content": self._blocks}
+        usage = self._counts() | {"cache_creation": None, "inference_geo": None, "service_tier": None}
+        return head | self._stop | {"usage": usage}
+
+    def _write(self, event: ev.Event) -> bytes:
+        if isinstance(event, _DELTAS):
+            self._pieces.append(event.text)
+            return self._delta % encode(event.text) if self._delta else b""
+        match event:
+            case ev.ReasoningStart():
+                delta = None if self._omit_thinking else {"type": "thinking_delta", "thinking": TEXT}
+                return self._open({"type": "thinking", "thinking": "", "signature": ""}, delta)
+            case ev.TextStart():
+                return self._open({"type": "text", "text": "", "citations": None}, {"type": "text_delta", "text": TEXT})
+            case ev.CallStart():
+                block = {
+                    "type": "tool_use",
+                    "id": event.id,
+                    "name": event.name,
+                    "input": {},
+                    "caller": {"type": "direct"},
+                }
+                return self._open(block, {"type": "input_json_delta", "partial_json": TEXT})
+            case ev.ReasoningEnd():
+                signature = self._sealer.seal(text := "".join(self._pieces))
+                frame = self._block_frame("delta", delta={"type": "signature_delta", "signature": signature})
+                return frame + self._close(thinking="" if self._omit_thinking else text, signature=signature)
+            case ev.TextEnd():
+                return self._close(text="".join(self._pieces))
+            case ev.CallEnd(status="ok" | "repaired"):
+                return self._close(input=msgspec.Raw("".join(self._pieces)))  # as written, so numbers keep their digits
+            case ev.CallEnd():
+                return self._close()
+            case ev.Finish():
+                stopped = event.reason == "stop" and event.stop_string is not None
+                self._stop["stop_reason"] = "stop_sequence" if stopped else _STOP_REASONS[event.reason]
+                self._stop["stop_sequence"] = event.stop_string if stopped else None
+                self._usage = event.usage or self._usage
+        return b""
+
+    def _open(self, block: JsonObject, delta: JsonObject | None) -> bytes:
+        self._blocks.append(block)
+        self._pieces = []
+        self._delta = template(self._block_frame("delta", delta=delta)) if delta else None
+        return self._block_frame("start", content_block=block)
+
+    def _close(self, **content: object) -> bytes:
+        self._blocks[-1] |= content
+        return self._block_frame("stop")
+
+    def _block_frame(self, kind: str, **body: object) -> bytes:
+        return event_frame({"type": f"content_block_{kind}", "index": len(self._blocks) - 1} | body)
+
+    def _counts(self) -> JsonObject:
+        usage = self._usage
+        return {
+            "input_tokens": usage.prompt_tokens - usage.cached_tokens,  # unlike OpenAI's count
+            "cache_read_input_tokens": usage.cached_tokens,
+            "cache_creation_input_tokens": 0,
+            "output_tokens": usage.output_tokens,
+            "output_tokens_details": {"thinking_tokens": usage.reasoning_tokens},
+            "server_tool_use": None,
+        }
+
+
+def error_body(error: DescantError) -> JsonObject:
+    kind = "api_error" if error.status >= 500 else _ERROR_TYPES.get(error.status, "invalid_request_error")
+    return {"type": "error", "error": {"type": kind, "message": str(error), "code": error.code}}

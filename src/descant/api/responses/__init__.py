@@ -1,0 +1,16 @@
+"""OpenAI's Responses."""
+
+from descant.api.responses.encoder import ResponsesEncoder, error_frame, failure_frames
+from descant.api.responses.request import read
+from descant.api.responses.state import Links, identified, listed, referenced_id
+
+__all__ = [
+    "Links",
+    "ResponsesEncoder",
+    "error_frame",
+    "failure_frames",
+    "identified",
+    "listed",
+    "read",
+    "referenced_id",
+]

@@ -1,0 +1,56 @@
+"""A custom tool's free text, taken out of the arguments `{"input": "..."}` as they stream."""
+
+import json
+import re
+from typing import Any
+
+_OPENING = re.compile(r'\s*\{\s*"input"\s*:\s*"')
+_LONGEST_OPENING = 256
+# Whole characters of a JSON string. The first half of a surrogate pair waits until it is known what follows.
+_CHARACTERS: Any = re.compile(
+    r'(?:[^"\\]+|\\[^u]|\\u(?![dD][89abAB])\w{4}|\\u\w{4}(?:\\u[dD][c-fC-F]\w{2}|(?=[^\\]|\\[^u]|\\u\w{4})))*+'
+).match
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class CustomInput:
+    def __init__(self) -> None:
+        self._before: list[str] | None = []  # the arguments so far, until the string opens
+        self._size = 0
+        self._unread = ""
+        self._closed = False
+
+    def feed(self, arguments: str) -> str:
+        if self._before is not None:
+            self._before.append(arguments)
+            searching, self._size = self._size < _LONGEST_OPENING, self._size + len(arguments)
+            if not searching or not (opening := _OPENING.match("".join(self._before))):
+                return ""
+            arguments, self._before = opening.string[opening.end() :], None
+        if self._closed:
+            return ""
+        text = self._unread + arguments
+        end = _CHARACTERS(text).end()
+        self._unread, self._closed = text[end:], text[end : end + 1] == '"'
+        return _decode(text[:end])
+
+    def finish(self) -> str:
+        """What is left. A model that names the argument otherwise still means its one string."""
+        if self._before is None:
+            return ""
+        arguments = "".join(self._before)
+        try:
+            members = json.loads(arguments)
+        except (ValueError, RecursionError):
+            return arguments
+        strings = [members["input"]] if "input" in members else list(members.values()) or [""]
+        return _SURROGATE.sub("\ufffd", strings[0]) if len(strings) == 1 and isinstance(strings[0], str) else arguments
+
+
+def _decode(escaped: str) -> str:
+    if "\\" not in escaped:
+        return escaped
+    try:
+        return _SURROGATE.sub("\ufffd", json.loads(f'"{escaped}"', strict=False))
+    except ValueError:  # an invalid call's arguments are passed on as they were written
+        return escaped

@@ -1,0 +1,139 @@
+"""Events as a Responses stream. The response object is built on the way, so the two cannot disagree."""
+
+import time
+from collections.abc import Callable
+
+from descant import events as ev
+from descant.api.base import Options
+from descant.api.responses.items import CallWriter, CustomCallWriter, Frames, ItemWriter, MessageWriter, ReasoningWriter
+from descant.api.responses.tools import Address
+from descant.api.wire import openai_error
+from descant.conversation import JsonObject
+from descant.errors import ContextOverflowError, DescantError
+
+_DELTAS = (ev.ReasoningDelta, ev.TextDelta, ev.ArgumentsDelta)
+
+
+class ResponsesEncoder:
+    def __init__(
+        self, response: JsonObject, address: Callable[[str], Address], options: Options, *, live_summary: bool
+    ) -> None:
+        self._response, self._address = response, address
+        self._options, self._live_summary = options, live_summary
+        self._frames = Frames()
+        self._output: list[JsonObject] = []
+        self._outcome: JsonObject = {}
+        self._item: ItemWriter | None = None
+        self._message_status = "completed"
+
+    def start(self, prompt_tokens: int) -> bytes:
+        created = self._frames.write("response.created", response=self._response)
+        self._response |= {"status": "in_progress"}
+        return created + self.heartbeat()
+
+    def feed(self, choice: int, events: list[ev.Event]) -> bytes:
+        return b"".join(map(self._write, events))
+
+    def heartbeat(self) -> bytes:
+        """Codex's idle timer does not see comment lines."""
+        return self._frames.write("response.in_progress", response=self._response)
+
+    def end(self) -> bytes:
+        ending = "completed" if self._outcome["status"] == "completed" else "incomplete"
+        return self._frames.write(f"response.{ending}", response=self.whole())
+
+    def fail(self, error: DescantError) -> bytes:
+        self._abandon(status="failed", error={"code": _failure_code(error), "message": str(error)})
+        return _failure(self.whole(), error, self._frames.count)
+
+    def cancel(self) -> None:
+        self._abandon(status="cancelled")
+
+    def whole(self) -> JsonObject:
+        return self._response | {"output": self._output} | self._outcome
+
+    def _write(self, event: ev.Event) -> bytes:
+        if isinstance(event, _DELTAS) and self._item:
+            return self._item.write(event.text)
+        frames, index = self._frames, len(self._output)
+        match event:
+            case ev.ReasoningStart():
+                return self._open(ReasoningWriter(frames, index, self._options, self._live_summary))
+            case ev.TextStart():
+                return self._open(MessageWriter(frames, index))
+            case ev.CallStart():
+                address = self._address(event.name)
+                return self._open(
+                    (CustomCallWriter if address.custom else CallWriter)(frames, index, event.id, address)
+                )
+            case ev.Logprobs() if isinstance(self._item, MessageWriter):
+                self._item.set_logprobs(event.tokens)
+            case ev.TextEnd():  # the item stays open: only what comes next tells its phase
+                self._message_status = _item_status(event.status)
+            case ev.ReasoningEnd() | ev.CallEnd():
+                return self._close(_item_status(event.status))
+            case ev.Finish():
+                self._outcome = _outcome(event)
+                return self._close_message("final_answer")
+        return b""
+
+    def _open(self, item: ItemWriter) -> bytes:
+        closing = self._close_message("commentary")
+        self._item = item
+        self._output.append(item.item)
+        return closing + item.open()
+
+    def _close(self, status: str) -> bytes:
+        item, self._item = self._item, None
+        return item.close(status) if item else b""
+
+    def _close_message(self, phase: str) -> bytes:
+        if self._item:
+            self._item.item["phase"] = phase
+        return self._close(self._message_status)
+
+    def _abandon(self, **outcome: object) -> None:
+        """An open item gets no `done` event, since Codex would run a call on seeing one."""
+        if self._item:
+            self._item.settle("incomplete")
+        self._item, self._outcome = None, {"usage": self._outcome.get("usage")} | outcome
+
+
+def failure_frames(response: JsonObject, first_sequence: int) -> bytes:
+    """The end of the stream of a response that failed without writing one."""
+    return _failure(response, DescantError(response["error"]["message"]), first_sequence)
+
+
+def error_frame(error: DescantError, sequence: int) -> bytes:
+    """The SDK's type has the error's fields at the top, but the SDK raises only if they are nested. So send both."""
+    return Frames(sequence).write(
+        "error", code=error.code, message=str(error), param=error.param, **openai_error(error)
+    )
+
+
+def _failure(response: JsonObject, error: DescantError, sequence: int) -> bytes:
+    return error_frame(error, sequence) + Frames(sequence + 1).write("response.failed", response=response)
+
+
+def _failure_code(error: DescantError) -> str:
+    if isinstance(error, ContextOverflowError):
+        return error.code
+    return "server_error" if error.status >= 500 else "invalid_prompt"
+
+
+def _item_status(status: ev.CallStatus) -> str:
+    return "incomplete" if status == "truncated" else "completed"
+
+
+def _outcome(finish: ev.Finish) -> JsonObject:
+    usage = finish.usage or ev.Usage()
+    counts = {
+        "input_tokens": usage.prompt_tokens,
+        "input_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0},
+        "output_tokens": usage.output_tokens,
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+        "total_tokens": usage.prompt_tokens + usage.output_tokens,
+    }
+    if finish.reason == "length":
+        return {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}, "usage": counts}
+    return {"status": "completed", "completed_at": int(time.time()), "usage": counts}

@@ -1,0 +1,129 @@
+"""A Responses request as a Conversation."""
+
+import time
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from descant.api import fields
+from descant.api.base import Options, Request
+from descant.api.responses.encoder import ResponsesEncoder
+from descant.api.responses.input import InputReader
+from descant.api.responses.state import Links
+from descant.api.responses.tools import Toolbox
+from descant.api.wire import new_id
+from descant.chat_shapes import convert
+from descant.conversation import Conversation, JsonObject, Message
+from descant.errors import RequestError
+
+_UNSUPPORTED = {
+    "conversation": "continue with previous_response_id",
+    "prompt": "this server holds no prompt templates; send instructions and input",
+}
+
+
+class _Reasoning(Struct):
+    effort: fields.Effort | None = None
+    summary: Literal["auto", "concise", "detailed"] | None = None
+
+
+class _Text(Struct):
+    format: JsonObject | None = None
+    verbosity: Literal["low", "medium", "high"] | None = None
+
+
+class _Body(fields.Common, kw_only=True):
+    instructions: str | None = None
+    tools: list[Any] | None = None
+    tool_choice: Any = None
+    parallel_tool_calls: bool | None = None
+    text: _Text | None = None
+    reasoning: _Reasoning | None = None
+    max_output_tokens: fields.TokenLimit | None = None
+    stop: fields.Stops = None
+    include: list[str] | None = None
+    top_logprobs: fields.TopLogprobs | None = None
+    # These are only repeated in the response.
+    max_tool_calls: int | None = None
+    truncation: Literal["auto", "disabled"] | None = None
+    metadata: dict[str, str] | None = None
+    safety_identifier: str | None = None
+    prompt_cache_key: str | None = None
+
+
+def read(json: JsonObject, options: Options, history: Sequence[JsonObject] = ()) -> Request[ResponsesEncoder]:
+    """`history` is the items of the response that `previous_response_id` names."""
+    body, links = convert(json, _Body), convert(json, Links)
+    fields.refuse_unsupported(json, _UNSUPPORTED)
+    toolbox = Toolbox()
+    echoed_tools = toolbox.add(body.tools or [], "tools")
+    messages = _read_messages(body, links, history, InputReader(toolbox, options.sealer))
+    reasoning = body.reasoning or _Reasoning()
+    wants_logprobs = body.top_logprobs or "message.output_text.logprobs" in (body.include or ())
+    conversation = Conversation(
+        messages,
+        toolbox.tools,
+        fields.read_tool_choice(body.tool_choice, body.parallel_tool_calls, toolbox.chosen_name),
+        fields.read_answer_schema(body.text.format if body.text else None, "text.format"),
+        body.sampling(body.max_output_tokens, (body.top_logprobs or 0) if wants_logprobs else None),
+        fields.read_stops(body.stop, "stop"),
+        **body.reasoning_options(reasoning.effort),
+    )
+    response = _new_response(body, links) | {"tools": echoed_tools}
+    encoder = ResponsesEncoder(response, toolbox.address, options, live_summary=reasoning.summary is not None)
+    return Request(conversation, encoder, bool(body.stream), skipped=tuple(dict.fromkeys(toolbox.skipped)))
+
+
+def _read_messages(
+    body: _Body, links: Links, history: Sequence[JsonObject], reader: InputReader
+) -> tuple[Message, ...]:
+    if body.instructions:
+        reader.transcript.add(Message("system", body.instructions))
+    for item in history:
+        reader.read(item, "previous_response_id")
+    for i, item in enumerate(links.items):
+        reader.read(item, f"input[{i}]")
+    if not (messages := reader.transcript.messages()):
+        raise RequestError("at least one item is required", param="input")
+    return tuple(messages)
+
+
+def _new_response(body: _Body, links: Links) -> JsonObject:
+    """Open Responses requires every one of these fields."""
+    text, reasoning = body.text or _Text(), body.reasoning or _Reasoning()
+    answer_format = text.format or {"type": "text"}
+    if answer_format["type"] == "json_schema":
+        answer_format = {"name": "response", "description": None, "strict": True} | answer_format
+    return {
+        "id": new_id("resp_"),
+        "object": "response",
+        "created_at": int(time.time()),
+        "completed_at": None,
+        "status": "queued" if links.background else "in_progress",
+        "incomplete_details": None,
+        "error": None,
+        "model": body.model,
+        "previous_response_id": links.previous_response_id,
+        "instructions": body.instructions,
+        "output": [],
+        "usage": None,
+        "tool_choice": body.tool_choice or "auto",
+        "parallel_tool_calls": body.parallel_tool_calls is not False,
+        "truncation": body.truncation or "disabled",
+        "text": {"format": answer_format} | ({"verbosity": text.verbosity} if text.verbosity else {}),
+        "reasoning": {"effort": reasoning.effort, "summary": reasoning.summary},
+        "temperature": 1.0 if body.temperature is None else body.temperature,
+        "top_p": 1.0 if body.top_p is None else body.top_p,
+        "presence_penalty": body.presence_penalty or 0.0,
+        "frequency_penalty": body.frequency_penalty or 0.0,
+        "top_logprobs": body.top_logprobs or 0,
+        "max_output_tokens": body.max_output_tokens,
+        "max_tool_calls": body.max_tool_calls,
+        "store": links.store is not False,
+        "background": bool(links.background),
+        "service_tier": "default",
+        "metadata": body.metadata or {},
+        "safety_identifier": body.safety_identifier,
+        "prompt_cache_key": body.prompt_cache_key,
+    }

@@ -1,0 +1,73 @@
+"""The parts of a Responses request that concern the store, and items as the store keeps and lists them."""
+
+import hashlib
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from descant.api.wire import encode
+from descant.conversation import JsonObject
+
+_ID_PREFIXES = {
+    "message": "msg_",
+    "reasoning": "rs_",
+    "function_call": "fc_",
+    "function_call_output": "fco_",
+    "custom_tool_call": "ctc_",
+    "custom_tool_call_output": "ctco_",
+}
+
+
+class Links(Struct):
+    """What the server must know of a request before the rest can be read."""
+
+    input: str | list[JsonObject] | None = None
+    previous_response_id: str | None = None
+    store: bool | None = None
+    background: bool | None = None
+
+    @property
+    def items(self) -> list[JsonObject]:
+        return [{"role": "user", "content": self.input}] if isinstance(self.input, str) else self.input or []
+
+
+def referenced_id(item: JsonObject) -> str | None:
+    """The id that an item stands for. A reference may leave out its type."""
+    is_reference = item.get("type") == "item_reference" or (item.get("type") is None and "role" not in item)
+    return str(item["id"]) if is_reference and item.get("id") else None
+
+
+def identified(items: Iterable[JsonObject], first_position: int) -> list[JsonObject]:
+    """Each item with a type and an id.
+
+    A missing id follows from the item's place and content. So a client that resends its whole history sends the
+    same items each time, and the store keeps them once.
+    """
+    named = []
+    for position, item in enumerate(items, first_position):
+        item = item | {"type": item.get("type") or "message"}
+        if not (item.get("id") and isinstance(item["id"], str)):
+            digest = hashlib.sha256(encode((position, item))).hexdigest()[:32]
+            item["id"] = _ID_PREFIXES.get(item["type"], "item_") + digest
+        named.append(item)
+    return named
+
+
+def listed(item: JsonObject) -> JsonObject:
+    """An input item in the full form that the list of input items promises."""
+    full = item | {"status": item.get("status") or "completed"}
+    if item["type"] == "reasoning":
+        full["summary"] = item.get("summary") or []
+    if item["type"] == "message":
+        content = item.get("content") or ""
+        full["content"] = [_part(part, item["role"]) for part in ([content] if isinstance(content, str) else content)]
+    return full
+
+
+def _part(part: JsonObject | str, role: str) -> JsonObject:
+    part = {"text": part} if isinstance(part, str) else part
+    if "text" not in part:
+        return part
+    return (
+        {"annotations": []} | part | {"type": "output_text"} if role == "assistant" else part | {"type": "input_text"}
+    )
