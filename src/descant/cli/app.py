@@ -1,0 +1,41 @@
+"""The commands, and the one place where an error becomes a message."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from descant.cli.check import check
+from descant.cli.demo import demo
+from descant.cli.formats import formats
+from descant.cli.parse import parse
+from descant.cli.serve import serve
+from descant.errors import DescantError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(demo)
+app.command(context_settings={"auto_envvar_prefix": "DESCANT"})(serve)
+for command in (parse, formats, check):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"descant {version('descant')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Correct reasoning, text and tool calls from any open model, on Chat Completions, Responses and Messages."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="descant")
+    except DescantError as error:
+        typer.echo(f"descant: {error}", err=True)
+        sys.exit(1)

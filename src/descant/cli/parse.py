@@ -1,0 +1,61 @@
+"""`descant parse`: read a model's raw output."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+import typer
+
+from descant.chat_shapes import read_tools
+from descant.conversation import Tool
+from descant.errors import RequestError, SetupError
+from descant.files import decode_text, read_bytes, read_json
+from descant.parse import Parser
+from descant.reply import collect
+
+
+def parse(
+    format: Annotated[str, typer.Option(metavar="NAME", help="A format's name (see `descant formats`) or TOML file.")],
+    file: Annotated[
+        Path | None, typer.Argument(metavar="FILE", help="The model's output.", show_default="standard input")
+    ] = None,
+    tools: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="JSON: a list of tools in any API's shape, or a whole request.")
+    ] = None,
+    starts_in_reasoning: Annotated[
+        bool, typer.Option("--starts-in-reasoning", help="The prompt ended by opening reasoning, as with <think>.")
+    ] = False,
+    finish: Annotated[Literal["stop", "length"], typer.Option(help="Why the output ended.")] = "stop",
+    events: Annotated[bool, typer.Option("--events", help="Print the events instead, one on each line.")] = False,
+) -> None:
+    """Read a model's raw output, and print the assistant message as JSON."""
+    parser = Parser(format, _read_tools(tools) if tools else None, starts_in_reasoning=starts_in_reasoning)
+    parsed = parser.feed(_read_output(file)) + parser.finish(finish)
+    if events:
+        typer.echo(msgspec.json.Encoder().encode_lines(parsed), nl=False)
+        return
+    reply = collect(parsed)
+    message = reply.as_message()
+    for written, call in zip(message.get("tool_calls", ()), reply.tool_calls, strict=True):
+        written |= {"status": call.status} | ({"repairs": call.repairs} if call.repairs else {})
+    typer.echo(msgspec.json.format(msgspec.json.encode(message)))
+
+
+def _read_output(file: Path | None) -> str:
+    """Line ends stay as they are: inside an argument they are data."""
+    if file is None or str(file) == "-":
+        return decode_text(sys.stdin.buffer.read(), "standard input")
+    return decode_text(read_bytes(file), str(file))
+
+
+def _read_tools(path: Path) -> tuple[Tool, ...]:
+    declared = read_json(path)
+    if isinstance(declared, dict):
+        declared = declared.get("tools", [declared])
+    if not isinstance(declared, list):
+        raise SetupError(f"{path}: expected a list of tools, or a request that holds one")
+    try:
+        return read_tools(declared)
+    except RequestError as error:
+        raise SetupError(f"{path}: {error}") from None

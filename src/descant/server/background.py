@@ -1,0 +1,100 @@
+"""Background responses. Their frames go to the store, and any replica streams them from there."""
+
+import asyncio
+from contextlib import suppress
+
+from descant.api.responses import ResponsesEncoder, error_frame, failure_frames
+from descant.errors import DescantError, NotFoundError, StoreError
+from descant.server.exchange import Abandoned, Exchange
+from descant.store import Store
+
+_BUSY_SECONDS = 0.05  # between writes, and between reads, while there are frames
+_IDLE_SECONDS = 0.25  # while there are none; a cancellation is seen this soon
+
+
+class StoreOutlet:
+    """The response is announced before the engine has accepted it, so even a refusal has a stream to end."""
+
+    def __init__(self, store: Store, owner: str, encoder: ResponsesEncoder) -> None:
+        self._store, self._owner, self._encoder = store, owner, encoder
+        self._id = encoder.whole()["id"]
+        self._frames = _split(encoder.start(0))
+        self._stored = 0
+        self._flushing: asyncio.Task[bool] | None = None
+
+    async def open(self, prompt_tokens: int) -> None:
+        """It is open already."""
+
+    async def write(self, frames: bytes) -> None:
+        self._frames += _split(frames)
+
+    async def is_abandoned(self, seconds: float) -> bool:
+        """The store's answer to each write says whether the response was cancelled, here or on another replica."""
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + seconds
+        while loop.time() < deadline:
+            pause = _BUSY_SECONDS if self._frames else _IDLE_SECONDS
+            self._flushing = asyncio.create_task(self._flush())
+            if await asyncio.shield(self._flushing):
+                return True
+            await asyncio.sleep(pause)
+        return False
+
+    async def end(self) -> None:
+        await self._finish(self._encoder.end())
+
+    async def fail(self, error: DescantError) -> None:
+        if isinstance(error, Abandoned):
+            self._encoder.cancel()
+            await self.end()
+        else:
+            await self._finish(self._encoder.fail(error))
+
+    async def _flush(self) -> bool:
+        frames = self._frames[:]
+        try:
+            cancelled = await self._store.append_events(self._owner, self._id, self._stored, frames)
+        except StoreError:
+            return False  # the frames wait for the next try
+        del self._frames[: len(frames)]
+        self._stored += len(frames)
+        return cancelled
+
+    async def _finish(self, last: bytes) -> None:
+        if self._flushing:
+            await self._flushing
+        with suppress(StoreError):  # the response's lease then runs out, and it reads as failed
+            await self._store.finish(self._owner, self._encoder.whole(), self._stored, self._frames + _split(last))
+
+
+async def follow(exchange: Exchange, store: Store, response_id: str, after: int) -> None:
+    """Stream the frames numbered above `after`, until the response ends or the client leaves."""
+    await exchange.open_stream()
+    try:
+        while (found := await store.read_events(exchange.owner, response_id, after)) is not None:
+            frames, ended = found
+            await exchange.write(b"".join(frames))
+            after += len(frames)
+            if ended:
+                await exchange.close(await _missing_end(exchange, store, response_id, after))
+            if ended or await exchange.has_left(_BUSY_SECONDS if frames else _IDLE_SECONDS):
+                return
+        raise NotFoundError("the response was deleted")
+    except DescantError as error:
+        exchange.error = error
+        await exchange.close(error_frame(error, after + 1))
+
+
+async def _missing_end(exchange: Exchange, store: Store, response_id: str, after: int) -> bytes:
+    """A writer that was killed left no last frame. Every reader makes up the same one."""
+    response = await store.get(exchange.owner, response_id)
+    if not response or response["status"] != "failed":
+        return b""
+    frames, _ = await store.read_events(exchange.owner, response_id, -1) or ([], True)
+    if frames and frames[-1].startswith(b"event: response.failed"):
+        return b""
+    return b"".join(_split(failure_frames(response, len(frames)))[max(after + 1 - len(frames), 0) :])
+
+
+def _split(frames: bytes) -> list[bytes]:
+    return [frame + b"\n\n" for frame in frames.split(b"\n\n")[:-1]]

@@ -1,0 +1,117 @@
+"""One HTTP request and its response."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable
+
+from starlette.requests import Request
+from starlette.types import Receive, Scope, Send
+
+from descant.api.messages import error_body
+from descant.api.wire import encode, new_id, openai_error
+from descant.conversation import JsonObject
+from descant.errors import DescantError, RequestError
+from descant.generate import Job
+from descant.server.settings import Limits
+
+logger = logging.getLogger("descant")
+
+_STATUS_HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}}
+
+
+class Abandoned(RequestError):
+    """Nobody wants the reply any more. The status is nginx's for this; no client ever sees it."""
+
+    status = 499
+    code = "abandoned"
+
+
+class Exchange:
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.id = new_id("req_")
+        self.started = time.monotonic()
+        self.request = Request(scope)
+        self.route = ""  # the route's pattern, which unlike the path holds nothing of the client's
+        self.owner = ""
+        self.size = 0  # of the request in bytes, with all that it draws from the store
+        self.headers = {"x-request-id": self.id, "request-id": self.id}
+        self.status: int | None = None  # once the response has begun
+        self.error: DescantError | None = None
+        self.job: Job | None = None
+        self.first_token_at: float | None = None
+        self._receive, self._send = receive, send
+
+    async def read(self, limits: Limits) -> bytes:
+        declared = self.request.headers.get("content-length", "")
+        _check_size(int(declared) if declared.isdecimal() else 0, limits)
+        body, more = bytearray(), True
+        while more:
+            try:
+                async with asyncio.timeout(limits.client_timeout):
+                    message = await self._receive()
+            except TimeoutError:
+                raise RequestError("the request body stopped arriving", code="request_timeout", status=408) from None
+            if message["type"] == "http.disconnect":
+                raise Abandoned("the client left")
+            body += message["body"]
+            more = message["more_body"]
+            _check_size(len(body), limits)
+        return bytes(body)
+
+    async def has_left(self, seconds: float) -> bool:
+        """Wait this long at most for the client to disconnect."""
+        try:
+            async with asyncio.timeout(seconds):
+                while (await self._receive())["type"] != "http.disconnect":
+                    pass
+        except TimeoutError:
+            return False
+        return True
+
+    async def answer(self, body: JsonObject, status: int = 200) -> None:
+        await self.answer_bytes(encode(body), "application/json", status)
+
+    async def answer_bytes(self, data: bytes, content_type: str, status: int = 200) -> None:
+        await self._begin(status, {"content-type": content_type, "content-length": str(len(data))})
+        await self.close(data)
+
+    async def refuse(self, error: DescantError) -> None:
+        """Answer with the error body of the API that was asked."""
+        self.error = error
+        if self.status is not None:
+            return  # the body stays unfinished, which every HTTP client reports
+        self.headers |= _STATUS_HEADERS.get(error.status, {})
+        anthropic = self.request.scope["path"].startswith("/v1/messages") or "anthropic-version" in self.request.headers
+        body = error_body(error) | {"request_id": self.id} if anthropic else openai_error(error)
+        await self.answer(body, error.status)
+
+    async def open_stream(self) -> None:
+        unbuffered = {"cache-control": "no-cache", "x-accel-buffering": "no"}
+        await self._begin(200, {"content-type": "text/event-stream; charset=utf-8"} | unbuffered)
+
+    def write(self, frames: bytes) -> Awaitable[None]:
+        """Waits while the client is behind, which in turn holds back the engine."""
+        return self._send({"type": "http.response.body", "body": frames, "more_body": True})
+
+    async def close(self, data: bytes = b"") -> None:
+        await self._send({"type": "http.response.body", "body": data})
+
+    async def _begin(self, status: int, headers: dict[str, str]) -> None:
+        self.status = status
+        raw = [(name.encode(), value.encode()) for name, value in (self.headers | headers).items()]
+        await self._send({"type": "http.response.start", "status": status, "headers": raw})
+
+
+def _check_size(size: int, limits: Limits) -> None:
+    if size > limits.max_body_bytes:
+        message = f"the request body is over {limits.max_body_bytes} bytes (--max-body-bytes)"
+        raise RequestError(message, code="request_too_large", status=413)
+
+
+def as_reported(error: Exception) -> DescantError:
+    """Any other exception is a bug. Its text goes to the log, and not to the client."""
+    if isinstance(error, DescantError):
+        return error
+    logger.error("a request failed unexpectedly", exc_info=error)
+    return DescantError("the server failed unexpectedly; its log has the cause")

@@ -1,0 +1,81 @@
+"""Where a reply goes: down a stream, or into one body."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Protocol, TypeAlias
+
+from descant.api import Encoder
+from descant.errors import DescantError, StoreError
+from descant.server.exchange import Abandoned, Exchange
+
+# Makes a reply durable. It runs before the client is told that the reply is over.
+Keep: TypeAlias = Callable[[], Awaitable[None]]
+
+
+class Outlet(Protocol):
+    """open, write*, (end | fail). `fail` may also come first, or follow an `end` that raised."""
+
+    async def open(self, prompt_tokens: int) -> None: ...
+
+    def write(self, frames: bytes) -> Awaitable[None]: ...
+
+    async def is_abandoned(self, seconds: float) -> bool:
+        """Wait this long at most to learn that nobody wants the reply."""
+
+    async def end(self) -> None: ...
+
+    async def fail(self, error: DescantError) -> None: ...
+
+
+async def keep_nothing() -> None:
+    """For a reply that is not stored."""
+
+
+class WholeOutlet:
+    def __init__(self, exchange: Exchange, encoder: Encoder, keep: Keep) -> None:
+        self._exchange, self._encoder, self._keep = exchange, encoder, keep
+
+    async def open(self, prompt_tokens: int) -> None:
+        self._encoder.start(prompt_tokens)
+
+    async def write(self, frames: bytes) -> None:
+        """The encoder has folded what they say."""
+
+    async def is_abandoned(self, seconds: float) -> bool:
+        return await self._exchange.has_left(seconds)
+
+    async def end(self) -> None:
+        await self._keep()
+        await self._exchange.answer(self._encoder.whole())
+
+    async def fail(self, error: DescantError) -> None:
+        await self._exchange.refuse(error)
+
+
+class StreamOutlet:
+    def __init__(self, exchange: Exchange, encoder: Encoder, keep: Keep) -> None:
+        self._exchange, self._encoder, self._keep = exchange, encoder, keep
+
+    async def open(self, prompt_tokens: int) -> None:
+        await self._exchange.open_stream()
+        await self.write(self._encoder.start(prompt_tokens))
+
+    def write(self, frames: bytes) -> Awaitable[None]:
+        return self._exchange.write(frames)
+
+    async def is_abandoned(self, seconds: float) -> bool:
+        return await self._exchange.has_left(seconds)
+
+    async def end(self) -> None:
+        await self._keep()
+        await self._exchange.close(self._encoder.end())
+
+    async def fail(self, error: DescantError) -> None:
+        if self._exchange.status is None or isinstance(error, Abandoned):
+            await self._exchange.refuse(error)
+            return
+        frames = self._encoder.fail(error)
+        if not isinstance(error, StoreError):
+            with suppress(StoreError):  # the first failure is the one to report
+                await self._keep()
+        await self._exchange.close(frames)

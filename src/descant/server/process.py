@@ -1,0 +1,149 @@
+"""A server as a process: it stops on a signal, and can spread over several workers."""
+
+import asyncio
+import gc
+import logging
+import multiprocessing
+import os
+import signal
+import socket
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from typing import TypeAlias
+
+from prometheus_client.multiprocess import mark_process_dead
+
+from descant.engines import Engine
+from descant.errors import DescantError, SetupError
+from descant.model import Model
+from descant.server.listener import bind, run_loop, serve, url_of
+from descant.server.metrics import SHARED_FOLDER_VARIABLE
+from descant.server.settings import Settings
+
+logger = logging.getLogger("descant")
+
+# Runs in each worker, so it must be something that pickle can carry there.
+Load: TypeAlias = Callable[[], tuple[Model, Engine]]
+
+_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+def serve_until_signal(load: Load, settings: Settings, workers: int = 1) -> None:
+    with bind(settings) as listener:
+
+        def announce() -> None:
+            logger.info("serving on %s/v1", url_of(listener))
+
+        if workers == 1:
+            _work(load, settings, listener, announce)
+            return
+        with tempfile.TemporaryDirectory(prefix="descant-metrics-") as folder:
+            os.environ[SHARED_FOLDER_VARIABLE] = folder
+            _Supervisor(load, settings, listener).run(workers, announce)
+
+
+def _work(
+    load: Load, settings: Settings, listener: socket.socket, on_ready: Callable[[], object], parent: int | None = None
+) -> None:
+    """`parent` is a descriptor that becomes readable when the supervisor dies."""
+    model, engine = load()
+
+    async def main() -> None:
+        loop, stop = asyncio.get_running_loop(), asyncio.Event()
+
+        def orphaned(descriptor: int) -> None:
+            loop.remove_reader(descriptor)
+            stop.set()
+
+        def signalled(*_: object) -> None:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait for streams
+            loop.call_soon_threadsafe(stop.set)
+
+        def ready() -> None:
+            for number in _SIGNALS:
+                signal.signal(number, signalled)
+            if parent is not None:
+                loop.add_reader(parent, orphaned, parent)
+            gc.freeze()  # the vocabulary is here to stay, and walking it would pause every stream
+            on_ready()
+
+        await serve(model, engine, settings, listener, on_ready=ready, stop=stop)
+
+    run_loop(main())
+
+
+def _worker(load: Load, settings: Settings, listener: socket.socket, parent: Connection) -> None:
+    """Tells the supervisor, once, that it is ready (None) or why it cannot start."""
+    try:
+        _work(load, settings, listener, lambda: parent.send(None), parent.fileno())
+    except DescantError as error:
+        parent.send(str(error))
+    except KeyboardInterrupt:
+        pass
+
+
+class _Supervisor:
+    """Workers share one listening socket. One that dies is replaced; one that cannot start ends them all."""
+
+    def __init__(self, load: Load, settings: Settings, listener: socket.socket) -> None:
+        self._arguments = (load, settings, listener)
+        self._listener = listener
+        self._workers: dict[Connection, BaseProcess] = {}
+        self._starting: set[Connection] = set()
+
+    def run(self, count: int, on_ready: Callable[[], object]) -> None:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            with suppress(KeyboardInterrupt):
+                for _ in range(count):
+                    self._spawn()
+                while self._starting:
+                    self._listen()
+                on_ready()
+                while True:
+                    self._listen()
+        finally:
+            self._stop()
+
+    def _spawn(self) -> None:
+        context = multiprocessing.get_context("spawn")
+        ours, theirs = context.Pipe()
+        with theirs:
+            worker = context.Process(target=_worker, args=(*self._arguments, theirs))
+            worker.start()
+        self._workers[ours] = worker
+        self._starting.add(ours)
+
+    def _listen(self) -> None:
+        readable = wait(self._workers)
+        for pipe in [pipe for pipe in self._workers if pipe in readable]:
+            try:
+                problem = pipe.recv()
+            except (EOFError, OSError):
+                if pipe not in self._starting:
+                    self._replace(pipe)
+                    continue
+                problem = "a worker ended while it was starting"
+            if problem:
+                raise SetupError(problem)
+            self._starting.discard(pipe)
+
+    def _replace(self, pipe: Connection) -> None:
+        worker = self._workers.pop(pipe)
+        worker.join()
+        pipe.close()
+        mark_process_dead(worker.pid)  # type: ignore[no-untyped-call]
+        logger.error("worker %s ended with status %s; starting another", worker.pid, worker.exitcode)
+        self._spawn()
+
+    def _stop(self) -> None:
+        for number in _SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+        self._listener.close()
+        for worker in self._workers.values():
+            worker.terminate()
+        for worker in self._workers.values():
+            worker.join()

@@ -1,0 +1,26 @@
+"""The table of routes."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeAlias
+
+from descant.server.exchange import Exchange
+from descant.server.routes import about, replies, responses, stored
+from descant.server.service import Service
+
+Endpoint: TypeAlias = Callable[[Service, Exchange], Awaitable[None]]
+
+ROUTES: dict[str, dict[str, Endpoint]] = {
+    "/v1/chat/completions": {"POST": partial(replies.create, "chat")},
+    "/v1/messages": {"POST": partial(replies.create, "messages")},
+    "/v1/messages/count_tokens": {"POST": replies.count_tokens},
+    "/v1/responses": {"POST": responses.create},
+    "/v1/responses/input_tokens": {"POST": responses.count_tokens},
+    "/v1/responses/{id}": {"GET": stored.get, "DELETE": stored.delete},
+    "/v1/responses/{id}/cancel": {"POST": stored.cancel},
+    "/v1/responses/{id}/input_items": {"GET": stored.input_items},
+    "/v1/models": {"GET": about.models},
+    "/v1/models/{name:path}": {"GET": about.model},
+    "/health": {"GET": about.health, "HEAD": about.health},
+    "/metrics": {"GET": about.metrics},
+}

@@ -1,0 +1,34 @@
+"""Routes that describe the server."""
+
+from datetime import UTC, datetime
+
+from descant.conversation import JsonObject
+from descant.server.exchange import Exchange
+from descant.server.metrics import CONTENT_TYPE
+from descant.server.service import Service
+
+
+async def health(service: Service, exchange: Exchange) -> None:
+    ready = service.ready
+    await exchange.answer({"status": "ok" if ready else "unavailable"}, 200 if ready else 503)
+
+
+async def metrics(service: Service, exchange: Exchange) -> None:
+    await exchange.answer_bytes(service.metrics.report(), CONTENT_TYPE)
+
+
+async def models(service: Service, exchange: Exchange) -> None:
+    name = service.generator.model.name
+    page = {"has_more": False, "first_id": name, "last_id": name}
+    await exchange.answer({"object": "list", "data": [_describe(service, name)]} | page)
+
+
+async def model(service: Service, exchange: Exchange) -> None:
+    """The server has one model, and answers to any name."""
+    await exchange.answer(_describe(service, exchange.request.path_params["name"]))
+
+
+def _describe(service: Service, name: str) -> JsonObject:
+    openai = {"id": name, "object": "model", "created": service.started, "owned_by": "descant"}
+    anthropic = {"type": "model", "display_name": name, "created_at": datetime.fromtimestamp(service.started, UTC)}
+    return openai | anthropic | {"max_model_len": service.generator.context_length}

@@ -1,0 +1,138 @@
+"""All that a running server holds, and the steps that its routes share."""
+
+import asyncio
+import logging
+import re
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from functools import partial
+from typing import TypeVar
+
+from descant.api import Encoder, Options, Request
+from descant.api.body import read_body
+from descant.api.seal import Sealer
+from descant.conversation import JsonObject
+from descant.engines import Engine
+from descant.errors import RequestError, ShutdownError
+from descant.generate import Generator, Job
+from descant.model import Model
+from descant.server.exchange import Exchange
+from descant.server.metrics import Metrics
+from descant.server.outlets import Outlet
+from descant.server.request_log import log_request
+from descant.server.run import Run
+from descant.server.seal_key import default_seal_key
+from descant.server.settings import Settings
+from descant.store import Store, open_store
+
+T = TypeVar("T")
+
+logger = logging.getLogger("descant")
+
+FAREWELL_SECONDS = 3  # for a run that is stopped to say so
+_INLINE_BYTES = 16384  # about a millisecond of work, below which a thread costs more than it saves
+
+
+@asynccontextmanager
+async def open_service(model: Model, engine: Engine, settings: Settings) -> AsyncIterator["Service"]:
+    """Start the engine and open the store, and close both afterwards."""
+    sealer = Sealer(settings.seal_keys or [default_seal_key()])
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(engine.close)
+        store = None
+        if (settings.store or "").lower() != "none":
+            store = await open_store(settings.store, retention_days=settings.retention_days)
+            stack.push_async_callback(store.close)
+        info = await engine.start(model.tokens, model.encode)
+        options = Options(sealer, settings.reasoning_field, settings.reasoning_events)
+        yield Service(settings, Generator(model, engine, info, settings.policy), engine, store, options)
+
+
+class Service:
+    def __init__(
+        self, settings: Settings, generator: Generator, engine: Engine, store: Store | None, options: Options
+    ) -> None:
+        self.settings, self.generator, self.store, self.options = settings, generator, store, options
+        self.metrics = Metrics()
+        self.started = int(time.time())
+        self._engine = engine
+        self._occupied = 0
+        self._runs: set[Run] = set()
+        self._draining = False
+
+    @property
+    def ready(self) -> bool:
+        return self._engine.ready and not self._draining
+
+    @contextmanager
+    def slot(self) -> Iterator[None]:
+        """One of the places that `max_requests` allows."""
+        limit = self.settings.limits.max_requests
+        if self._occupied >= limit:
+            message = f"the server is already working on {limit} requests (--max-requests); try again shortly"
+            raise RequestError(message, code="rate_limit_exceeded", status=429)
+        self._occupied += 1
+        self.metrics.running.inc()
+        try:
+            yield
+        finally:
+            self._occupied -= 1
+            self.metrics.running.dec()
+
+    async def read_json(self, exchange: Exchange) -> JsonObject:
+        data = await exchange.read(self.settings.limits)
+        exchange.size = len(data)
+        return await self.compute(exchange, lambda: read_body(data, self.settings.limits.max_depth))
+
+    async def compute(self, exchange: Exchange, work: Callable[[], T]) -> T:
+        """Work on a large request goes to a thread, so that other streams keep flowing."""
+        return await asyncio.to_thread(work) if exchange.size > _INLINE_BYTES else work()
+
+    async def prepare(self, exchange: Exchange, request: Request[Encoder]) -> Job:
+        self._admit(exchange, request)
+        work = partial(self.generator.prepare, request.conversation, scope=exchange.owner, choices=request.choices)
+        exchange.job = await self.compute(exchange, work)
+        return exchange.job
+
+    async def count_tokens(self, exchange: Exchange, request: Request[Encoder]) -> int:
+        self._admit(exchange, request)
+        return await self.compute(
+            exchange, partial(self.generator.count_tokens, request.conversation, scope=exchange.owner)
+        )
+
+    async def play(self, exchange: Exchange, job: Job, encoder: Encoder, outlet: Outlet) -> None:
+        run = Run(exchange, job, encoder, outlet, self.settings)
+        self._runs.add(run)
+        try:
+            await run.play(self.generator.run(job))
+        finally:
+            self._runs.discard(run)
+
+    def report(self, exchange: Exchange) -> None:
+        ended = time.monotonic()
+        self.metrics.observe(exchange, ended)
+        self.metrics.observe_history(self.generator.history.counts)
+        log_request(exchange, ended)
+
+    async def drain(self) -> None:
+        """Let the requests at work finish. Those that cannot in time end with an error."""
+        self._draining = True
+        await self._wait_until_idle(self.settings.limits.drain_timeout)
+        for run in self._runs:
+            run.stop(ShutdownError())
+        await self._wait_until_idle(FAREWELL_SECONDS)
+
+    def _admit(self, exchange: Exchange, request: Request[Encoder]) -> None:
+        count, limit = len(request.conversation.tools), self.settings.limits.max_tools
+        if count > limit:
+            raise RequestError(f"{count} tools are over the limit of {limit} (--max-tools)", param="tools")
+        if request.skipped:
+            names = ", ".join(re.sub(r"[^\w.-]", "_", name[:64], flags=re.ASCII) for name in request.skipped[:16])
+            exchange.headers["x-descant-skipped-tools"] = names
+            logger.warning("%s: skipped hosted tools that Descant cannot run: %s", exchange.id, names)
+
+    async def _wait_until_idle(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while self._occupied and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
