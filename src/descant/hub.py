@@ -1,16 +1,13 @@
-"""Finding a model's files, on disk or on the Hugging Face hub."""
+"""Finding a model's files, on disk or on the Hugging Face hub. The hub's client is slow to import, so that waits."""
 
 import glob
 import re
-import time
-from collections.abc import Sequence
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-
-from huggingface_hub import list_repo_files, snapshot_download
-from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError
-from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
-from huggingface_hub.utils.tqdm import tqdm
 
 from descant.errors import ModelError
 
@@ -25,9 +22,12 @@ def snapshot(source: str | Path, patterns: Sequence[str]) -> Path:
         return path
     if path.exists():
         raise ModelError(f"{source} is a file; expected a model folder, a GGUF file or a hub repository")
+    from huggingface_hub import snapshot_download
+
     repo = _repo_id(str(source))
     try:
-        return Path(snapshot_download(repo, allow_patterns=list(patterns), tqdm_class=_Progress))
+        with _progress(repo) as bar:
+            return Path(snapshot_download(repo, allow_patterns=list(patterns), tqdm_class=bar))
     except Exception as error:  # the hub client lets its transport's own exceptions through
         raise _explain(repo, error) from error
 
@@ -102,9 +102,11 @@ def _local_files(folder: Path) -> list[str]:
 
 
 def _repo_files(source: str) -> list[str]:
+    from huggingface_hub import HfApi, snapshot_download
+
     repo = _repo_id(source)
     try:
-        return list_repo_files(repo)
+        return HfApi().list_repo_files(repo)
     except Exception as error:  # offline, for one: what the cache holds is then all there is
         try:
             return _local_files(Path(snapshot_download(repo, allow_patterns=[], local_files_only=True)))
@@ -113,6 +115,9 @@ def _repo_files(source: str) -> list[str]:
 
 
 def _repo_id(source: str) -> str:
+    from huggingface_hub.errors import HFValidationError
+    from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
+
     try:
         validate_repo_id(source)
     except HFValidationError:
@@ -123,6 +128,8 @@ def _repo_id(source: str) -> str:
 
 
 def _explain(repo: str, error: Exception) -> ModelError:
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+
     if isinstance(error, GatedRepoError):
         return ModelError(f"{repo} is gated: accept its terms on the hub, then set HF_TOKEN or run `hf auth login`")
     if isinstance(error, RepositoryNotFoundError):
@@ -132,12 +139,27 @@ def _explain(repo: str, error: Exception) -> ModelError:
     return ModelError(f"{repo} is no file or folder, is not in the cache, and could not be downloaded: {detail}")
 
 
-class _Progress(tqdm):
-    """Stays silent at first, so that a model that is already cached prints nothing."""
+@contextmanager
+def _progress(repo: str) -> Iterator[Any]:
+    """A line, and on a terminal the hub's bars. Silent at first, so that a cached model prints nothing."""
+    from huggingface_hub.utils.tqdm import tqdm
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self._visible_at = time.monotonic() + _QUIET_SECONDS
-        super().__init__(*args, **kwargs | {"leave": False})  # type: ignore[no-untyped-call]
+    slow = threading.Event()
 
-    def display(self, *args: Any, **kwargs: Any) -> Any:
-        return time.monotonic() >= self._visible_at and super().display(*args, **kwargs)
+    def announce() -> None:
+        print(f"Downloading {repo} (once)", file=sys.stderr, flush=True)
+        slow.set()
+
+    class Bar(tqdm):
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **kwargs | {"leave": False})  # type: ignore[no-untyped-call]
+
+        def display(self, *args: Any, **kwargs: Any) -> Any:
+            return slow.is_set() and super().display(*args, **kwargs)
+
+    timer = threading.Timer(_QUIET_SECONDS, announce)
+    timer.start()
+    try:
+        yield Bar
+    finally:
+        timer.cancel()

@@ -5,7 +5,7 @@ import pytest
 
 from descant.engines import pool
 from descant.errors import EngineError, SetupError
-from tests.engines.driving import complete, connected, encode, fake, request
+from tests.engines.driving import complete, connected, encode, fake, request, until
 
 
 @pytest.fixture
@@ -107,3 +107,33 @@ def test_one_wrong_engine_stops_the_start(fleet):
     fleet[1].api_key = "key"
     with pytest.raises(SetupError, match=f"{fleet[1].url} needs a key"):
         asyncio.run(scenario())
+
+
+def test_readiness_follows_the_engines_without_any_request(fleet):
+    async def scenario():
+        async with connected(*fleet[:2]) as engine:
+            fleet[0].stop()
+            await asyncio.sleep(0.1)
+            assert engine.ready
+            fleet[1].stop()
+            await until(lambda: not engine.ready)
+            fleet[0].start()
+            await until(lambda: engine.ready)
+        assert not engine.ready
+
+    asyncio.run(scenario())
+
+
+def test_an_engine_that_comes_back_with_another_model_gets_no_request(fleet, caplog):
+    async def scenario(server):
+        async with connected(server) as engine:
+            server.stop()
+            await until(lambda: not engine.ready)
+            server.encode = lambda text: encode(text)[::-1]
+            server.start()
+            await until(lambda: "does not use the vocabulary" in caplog.text)
+            with pytest.raises(EngineError, match="no engine serves this model"):
+                await complete(engine)
+            assert (engine.ready, server.bodies) == (False, [])
+
+    asyncio.run(scenario(fleet[0]))

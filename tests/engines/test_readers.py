@@ -183,3 +183,10 @@ def test_no_event_raises_anything_but_an_engine_fault(reader_type):
             continue
         else:
             assert batch is None or all(0 <= token < len(table().pieces) for token in batch.ids)
+
+
+def test_a_line_without_end_is_given_up():
+    reader = VllmReader(table(), request())
+    with pytest.raises(EngineError, match="more than 64 MiB"):
+        for _ in range(65):
+            reader.feed(b"x" * 2**20)

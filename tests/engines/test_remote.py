@@ -188,3 +188,22 @@ def test_more_streams_than_aiohttps_default_pool_and_closing_ends_them_all():
         asyncio.run(scenario(server))
         server.wait_until_idle()
         assert len(server.bodies) == 120
+
+
+def test_keep_alive_comments_do_not_hide_a_stalled_engine():
+    with fake("vllm") as server:
+        server.fail("only_pings")
+        with pytest.raises(EngineError, match=r"no progress for 0\.1 seconds"):
+            run_once(server, options={"token_timeout": 0.1})
+
+
+def test_one_broken_stream_does_not_make_the_engine_unready():
+    async def scenario(server):
+        async with connected(server) as engine:
+            with pytest.raises(EngineError, match="before it had finished"):
+                await complete(engine)
+            assert engine.ready
+
+    with fake("ollama") as server:
+        server.fail("no_finish")
+        asyncio.run(scenario(server))

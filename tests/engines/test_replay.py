@@ -63,6 +63,16 @@ def test_only_a_generation_that_was_left_early_counts_as_cancelled():
     asyncio.run(scenario())
 
 
+def test_it_is_ready_between_start_and_close():
+    async def scenario(engine):
+        assert not engine.ready
+        async with started(engine):
+            assert engine.ready
+        assert not engine.ready
+
+    asyncio.run(scenario(ReplayEngine(["a"])))
+
+
 def test_the_list_of_requests_is_bounded():
     engine = ReplayEngine([""])
     play(engine, times=300)

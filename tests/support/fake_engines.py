@@ -53,8 +53,8 @@ class FakeEngine:
         self._turns = cycle(script)
 
     def fail(self, fault, times=1):
-        """Play one of FAULTS, or "overflow", on the next requests. Descant retries an early fault once."""
-        assert fault in (*FAULTS, "overflow")
+        """Play one of FAULTS, "overflow" or "only_pings" on the next requests. Descant retries an early fault once."""
+        assert fault in (*FAULTS, "overflow", "only_pings")
         self._faults.extend([fault] * times)
 
     def heal(self):
@@ -130,6 +130,9 @@ class FakeEngine:
         response = web.StreamResponse(headers={"Content-Type": self._wire.content_type})
         await response.prepare(request)
         await self._write(response, self._frames(body, fault, quote))
+        while fault == "only_pings":
+            await asyncio.sleep(0.01)
+            await response.write(b": ping\n\n")
         if fault in ("stalls", "hangs_after_headers"):
             await asyncio.Future()
         if fault in ("dies", "dies_after_headers"):

@@ -12,7 +12,10 @@ from descant.errors import ContextOverflowError, DescantError, EngineError, Requ
 
 _OVERFLOW = re.compile(r"(?:context|allowed|model) (?:length|size)(?:(?: is| of)? \(?(\d{1,9}))?", re.IGNORECASE)
 _CAUSES = (
-    (re.compile(r"grammar|structur(?:ed_outputs|al_tag)|invalid format", re.IGNORECASE), "it cannot use the grammar"),
+    (
+        re.compile(r"grammar|structur(?:ed_outputs|al_tag)|(?:invalid|for) format", re.IGNORECASE),
+        "it cannot use the grammar",
+    ),
     (re.compile(r"out of vocab|invalid tokens", re.IGNORECASE), "its vocabulary is not this model's"),
     (re.compile(r"context size|kv cache", re.IGNORECASE), "the running requests have filled its context"),
     (re.compile(r"out of memory|more system memory", re.IGNORECASE), "it is out of memory"),

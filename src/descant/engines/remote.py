@@ -63,8 +63,11 @@ class RemoteEngine:
                         exchange.patience, exchange.deadline = token_timeout, now() + token_timeout
                 break
             except (Refusal, UnavailableError) as fault:
-                error = self._blame(member, fault, request)
-                if streaming or not self._may_retry(error, tried):
+                error = _explain(fault, request, member.adapter.info)
+                if streaming or not isinstance(error, UnavailableError):
+                    raise error from None
+                self._pool.mark_down(member, error)
+                if not self._may_retry(error, tried):
                     raise error from None
             finally:
                 member.running -= 1
@@ -89,18 +92,13 @@ class RemoteEngine:
         with contextlib.closing(exchange):
             raise Refusal(_report(await exchange.read_all(_ERROR_BODY_BYTES)), exchange.status)
 
-    def _blame(self, member: Member, fault: Refusal | UnavailableError, request: EngineRequest) -> DescantError:
-        context_length = member.adapter.info.context_length
-        error = fault.explain(len(request.prompt_ids), context_length) if isinstance(fault, Refusal) else fault
-        if isinstance(error, UnavailableError):
-            self._pool.mark_down(member, error)
-        return error
-
-    def _may_retry(self, error: DescantError, tried: Sequence[Member]) -> bool:
+    def _may_retry(self, error: UnavailableError, tried: Sequence[Member]) -> bool:
         """Each other server gets one try. A lone one gets a second, unless it has already used up the patience."""
-        if not isinstance(error, UnavailableError):
-            return False
         return self._pool.has_other(tried) or (len(tried) == 1 and not isinstance(error, StalledError))
+
+
+def _explain(fault: Refusal | UnavailableError, request: EngineRequest, info: EngineInfo) -> DescantError:
+    return fault.explain(len(request.prompt_ids), info.context_length) if isinstance(fault, Refusal) else fault
 
 
 def _report(body: bytes) -> object:

@@ -1,0 +1,163 @@
+"""The HTTP client, against servers that write exactly the bytes they are given. On both event loops."""
+
+import asyncio
+import datetime
+import gc
+import os
+import ssl
+import weakref
+from contextlib import asynccontextmanager, closing, suppress
+
+import pytest
+import uvloop
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from descant.engines.client import Client
+from descant.engines.failures import StalledError, UnavailableError
+from descant.errors import SetupError
+
+pytestmark = pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
+
+OK = b"HTTP/1.1 200 OK\r\n"
+CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n"
+
+
+@asynccontextmanager
+async def serving(*parts, tls=None):
+    """Yields the port, and a list of the heads of requests that grows by a None once a response is written."""
+    heard = []
+
+    async def answer(reader, writer):
+        with closing(writer), suppress(OSError):
+            heard.append(await reader.readuntil(b"\r\n\r\n"))
+            for part in parts:
+                if part is None:
+                    await reader.read()
+                else:
+                    writer.write(part)
+                    await writer.drain()
+                    await asyncio.sleep(0)
+            heard.append(None)
+
+    async with await asyncio.start_server(answer, "127.0.0.1", 0, ssl=tls) as server:
+        yield server.sockets[0].getsockname()[1], heard
+
+
+async def fetch(*parts):
+    async with serving(*parts) as (port, _):
+        return await Client(f"http://127.0.0.1:{port}", None).ask("/", list)
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        OK + b"Content-Length: 3\r\n\r\n[1]",
+        CHUNKED + b"1\r\n[\r\n2;note\r\n1]\r\n0\r\n\r\n",
+        b"HTTP/1.0 200 OK\r\n\r\n[1]",
+        b"HTTP/1.1 100 Continue\r\n\r\n" + OK + b"Content-Length: 3\r\n\r\n[1]",
+    ],
+)
+def test_every_framing_is_read_however_it_is_cut(run, response):
+    assert run(fetch(response)) == run(fetch(*(bytes([byte]) for byte in response))) == [1]
+
+
+@pytest.mark.parametrize(
+    ("response", "message"),
+    [
+        (b"", "broke"),
+        (OK, "broke"),
+        (OK + b"Content-Length: 9\r\n\r\n[1]", "broke"),
+        (CHUNKED + b"3\r\n[1]\r\n", "broke"),
+        (CHUNKED + b"3\r\n[1]\r\nnonsense\r\n", "not HTTP"),
+        (b"SSH-2.0-OpenSSH\r\n", "not HTTP"),
+    ],
+)
+def test_half_a_response_is_never_taken_for_a_whole(run, response, message):
+    with pytest.raises(UnavailableError, match=message):
+        run(fetch(response))
+
+
+def test_a_redirect_is_not_followed(run):
+    with pytest.raises(SetupError, match="HTTP 307"):
+        run(fetch(b"HTTP/1.1 307 Temporary Redirect\r\nLocation: /elsewhere\r\n\r\n"))
+
+
+def test_a_path_in_the_url_and_the_key_are_sent(run):
+    async def scenario():
+        async with serving(OK + b"\r\n[]") as (port, heard):
+            await Client(f" HTTP://127.0.0.1:{port}/my engine/v1/", "key").ask("/props", list)
+        assert heard[0].startswith(f"GET /my%20engine/props HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\n".encode())
+        assert b"\r\nAuthorization: Bearer key\r\n" in heard[0]
+
+    run(scenario())
+
+
+def test_what_a_slow_caller_has_not_read_stays_with_the_engine(run):
+    async def scenario():
+        async with serving(OK + b"\r\n", *[b"x" * 16384] * 2000) as (port, heard):
+            with closing(await Client(f"http://127.0.0.1:{port}", None).send("/", None, 20)) as exchange:
+                await asyncio.sleep(0.1)
+                assert None not in heard
+                first = await exchange.read()
+                assert len(first) < 400_000
+                assert len(first + await exchange.read_all(10**9)) == 16384 * 2000
+
+    run(scenario())
+
+
+def test_a_missed_deadline_leaves_no_connection(run):
+    async def scenario():
+        async with serving(CHUNKED, None) as (port, heard):
+            files = len(os.listdir("/dev/fd"))  # noqa: PTH208
+            exchange = await Client(f"http://127.0.0.1:{port}", None).send("/", None, 20, 0.01)
+            exchange.allow(0.01)
+            with pytest.raises(StalledError):
+                await exchange.read()
+            while None not in heard:
+                await asyncio.sleep(0.01)
+            await asyncio.sleep(0.01)
+            assert len(os.listdir("/dev/fd")) <= files  # noqa: PTH208
+
+    run(asyncio.wait_for(scenario(), 20))
+
+
+def test_a_finished_exchange_is_freed_without_the_collector(run):
+    async def scenario():
+        async with serving(OK + b"Content-Length: 0\r\n\r\n") as (port, _):
+            exchange = weakref.ref(await Client(f"http://127.0.0.1:{port}", None).send("/", None, 20))
+            await asyncio.sleep(0.02)
+            assert exchange() is None
+
+    gc.disable()
+    try:
+        run(scenario())
+    finally:
+        gc.enable()
+
+
+def self_signed(path):
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=localhost")
+    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    certificate = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName("localhost")]), False)
+    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain)
+    path.write_bytes(certificate.sign(key, hashes.SHA256()).public_bytes(pem) + private)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(path)
+    return context
+
+
+def test_https_needs_a_trusted_certificate_for_that_host(run, tmp_path, monkeypatch):
+    async def scenario():
+        async with serving(OK + b"Content-Length: 3\r\n\r\n[1]", tls=self_signed(tmp_path / "pem")) as (port, _):
+            with pytest.raises(SetupError, match=r"no secure connection.*self.signed"):
+                await Client(f"https://localhost:{port}", None).ask("/", list)
+            monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "pem"))
+            assert await Client(f"https://localhost:{port}", None).ask("/", list) == [1]
+            with pytest.raises(SetupError, match="mismatch"):
+                await Client(f"https://127.0.0.1:{port}", None).ask("/", list)
+
+    run(scenario())
