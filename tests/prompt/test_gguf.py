@@ -81,7 +81,7 @@ def test_everything_comes_from_the_metadata(tmp_path, monkeypatch, source):
     assert (checkpoint.template, checkpoint.context_length, checkpoint.stop_ids) == ("tools", 2048, {264, 265})
     assert checkpoint.special_tokens == {"bos_token": "<s>", "eos_token": "<eot>"}
     assert checkpoint.sampling == Sampling(temperature=0.6, top_k=20)
-    assert checkpoint.vocabulary.controls.keys() - checkpoint.vocabulary.special == {"<think>"}
+    assert "<think>" in checkpoint.vocabulary.controls
     assert checkpoint.vocabulary.pieces[-2:] == [b"", b"\n\n"]
 
 

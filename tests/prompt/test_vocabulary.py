@@ -77,7 +77,6 @@ def test_spelled_controls_stay_text_and_pieces_give_the_text_back(folder):
 def test_tokens_that_are_not_special_are_controls_too():
     vocabulary = vocabulary_of(qwen_folder)
     assert vocabulary.controls["<think>"] == 151667
-    assert "<think>" not in vocabulary.special and "<|im_end|>" in vocabulary.special
 
 
 @pytest.mark.parametrize("whole_words", [False, True])

@@ -4,6 +4,7 @@ Each step changes a conversation only if it has something that the template was 
 conversation reaches the template as the client sent it.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
@@ -17,11 +18,17 @@ from descant.prompt.traits import Traits
 _FILLERS = {"user": Message("user", "Continue."), "assistant": Message("assistant", "OK.")}
 
 
-def arrange(messages: Sequence[Message], instructions: str, traits: Traits, tool_prompt: ToolPrompt) -> list[Message]:
+def arrange(
+    messages: Sequence[Message], instructions: str, traits: Traits, tool_prompt: ToolPrompt, *, awaits_answer: bool
+) -> list[Message]:
     """`instructions` are Descant's own, and go at the end of the system message."""
     system, rest = _place_system(messages, instructions, traits)
+    if rest and rest[0].role == "tool" and traits.needs_user_first:
+        rest.insert(0, _FILLERS["user"])  # a result that is told by the user is still no question
     rest = list(_write_loops(rest, traits, tool_prompt))
     rest = [message for message in rest if not _is_empty_answer(message) or traits.takes_empty_answer]
+    if awaits_answer and rest and rest[-1].calls and not traits.writes_unanswered_calls:
+        rest.append(_FILLERS["user"])
     if system and not (traits.always_writes_system or (traits.has_system_role and _ends_with_user(rest))):
         system, rest = [], _prepend_user(_merge(system), rest)
     if (not rest or rest[0].role != "user") and traits.needs_user_first:
@@ -61,9 +68,11 @@ def _write_loops(messages: Sequence[Message], traits: Traits, tool_prompt: ToolP
         while end < len(messages) and messages[end].role == "tool":
             end += 1
         results = list(messages[index + (message.role != "tool") : end])
+        if message.calls:
+            message, answers, strays = _pair(message, results, index)
+            results = strays if traits.writes_calls else answers + strays
         if message.calls and traits.writes_calls:
-            turn, answers, results = _pair(message, results, index)
-            for part in _split_turn(turn, answers, traits):
+            for part in _split_turn(message, answers, traits):
                 yield tool_prompt.result(part) if part.role == "tool" and not traits.writes_results else part
         elif message.role != "tool":
             yield tool_prompt.turn(message) if message.calls else message
@@ -72,20 +81,29 @@ def _write_loops(messages: Sequence[Message], traits: Traits, tool_prompt: ToolP
 
 
 def _pair(turn: Message, results: list[Message], index: int) -> tuple[Message, list[Message], list[Message]]:
-    """Give each call an id of its own and each result its call's, by id or else in order. The last list has no call."""
+    """The turn with an id of its own for each call, the results of those calls, and the results that answer none.
+
+    A result finds its call by id or else in order. Most templates write no ids, so results go in their calls' order.
+    """
     ids = [call.id for call in turn.calls]
     if "" in ids or len(set(ids)) < len(ids):
         turn = replace(turn, calls=tuple(replace(call, id=f"c{index:05}{n:03}") for n, call in enumerate(turn.calls)))
-    waiting = dict(enumerate(ids))
-    places: dict[int, int] = {}
-    for by_id in (True, False):
-        for n, result in enumerate(results):
-            fitting = (place for place, call_id in waiting.items() if not by_id or call_id == result.call_id)
-            if n not in places and (place := next(fitting, None)) is not None:
-                places[n] = place
-                del waiting[place]
-    answers = [replace(results[n], call_id=turn.calls[place].id) for n, place in sorted(places.items())]
-    return turn, answers, [result for n, result in enumerate(results) if n not in places]
+    elif ids == [result.call_id for result in results]:
+        return turn, results, []
+    places: dict[str, list[int]] = defaultdict(list)  # of the calls that wait, last first
+    for place in reversed(range(len(ids))):
+        places[ids[place]].append(place)
+    answers: dict[int, Message] = {}
+    unknown = []
+    for result in results:
+        if waiting := places[result.call_id]:
+            answers[waiting.pop()] = result
+        else:
+            unknown.append(result)
+    free = [place for place in range(len(ids)) if place not in answers]
+    answers |= zip(free, unknown, strict=False)
+    paired = [replace(answers[place], call_id=turn.calls[place].id) for place in sorted(answers)]
+    return turn, paired, unknown[len(free) :]
 
 
 def _split_turn(turn: Message, results: list[Message], traits: Traits) -> Iterator[Message]:

@@ -14,6 +14,7 @@ from descant.errors import FormatError, RequestError
 from descant.formats.declaration import Format, Header
 from descant.prompt.harmony_builtins import RECIPIENTS
 from descant.prompt.harmony_system import developer_text, function_tools, read_options, system_text
+from descant.prompt.marks import scrub_text
 from descant.prompt.vocabulary import Marker, Part
 
 _INSTRUCTING = ("system", "developer")
@@ -141,4 +142,4 @@ def _code(arguments: str) -> str:
     except (ValueError, RecursionError):
         return arguments
     wrapped = isinstance(value, dict) and value.keys() == {"input"} and isinstance(value["input"], str)
-    return str(value["input"]) if wrapped else arguments
+    return scrub_text(value["input"]) if wrapped else arguments

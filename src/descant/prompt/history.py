@@ -5,6 +5,7 @@ stand-ins for the turn's text, reasoning and arguments: the turn ends at the fir
 The same rendering shows whether the template still keeps the reasoning, even if the client left it out.
 """
 
+import re
 import secrets
 import threading
 from array import array
@@ -15,7 +16,7 @@ from typing import Literal, TypeAlias, get_args
 
 from msgspec.structs import replace
 
-from descant.conversation import Conversation, Message
+from descant.conversation import Conversation, Message, ToolChoice
 from descant.errors import SetupError
 from descant.prompt.history_keys import thought_digests, turn_keys
 from descant.prompt.history_store import Past, TurnStore
@@ -97,10 +98,8 @@ class History:
         text = self._write(conversation, messages)
         if self._mode == "auto" and (miss := self._rewrites(conversation, messages[:index], text, past)):
             return miss
-        end = self._renderer.turn_end.search(text, text.rfind(_TURN)) if _TURN in text else None
-        blanked = [*messages[: index + 1], *(replace(later, content=_AFTER) for later in messages[index + 1 :])]
-        # What came after the turn must all be written after it, and nothing else may be.
-        if not end or _STAND_IN in text[end.end() :] or _AFTER in self._write(conversation, blanked)[: end.end()]:
+        end = self._turn_end(text)
+        if not end or _STAND_IN in text[end.end() :] or not self._keeps_order(conversation, messages[index:]):
             return "history_rewritten"
         # The template's end token takes the place of the model's, which no engine has cached: it was never fed back.
         ids = past.ids.tolist() + self._renderer.encode(text[end.start() :], scope)
@@ -117,6 +116,18 @@ class History:
             return None
         dropped = any(_thought(turn) in before and _thought(turn) not in text for turn in past.thoughts)
         return "reasoning_dropped" if dropped else "history_rewritten"
+
+    def _turn_end(self, text: str) -> re.Match[str] | None:
+        last = text.rfind(_TURN)
+        return None if last < 0 else self._renderer.turn_end.search(text, last)
+
+    def _keeps_order(self, conversation: Conversation, ending: list[Message]) -> bool:
+        """Whether all that follows a turn is written after it. Some templates move a system message to the top."""
+        turn, *later = ending
+        messages = (Message("user", _BEFORE), turn, *(replace(message, content=_AFTER) for message in later))
+        text = self._write(replace(conversation, tools=conversation.tools[:1], tool_choice=ToolChoice()), messages)
+        end = self._turn_end(text)
+        return end is not None and _AFTER not in text[: end.end()]
 
     def _write(self, conversation: Conversation, messages: Sequence[Message]) -> str:
         return self._renderer.write(replace(conversation, messages=tuple(messages)))

@@ -18,14 +18,15 @@ ROLE_FILTER = "_role"
 
 def mark_literals(tree: nodes.Template, mark: Callable[[str], str], own_variables: Collection[str]) -> frozenset[str]:
     """Rewrite `tree` in place. Returns the variables that markers are built from, which no client may set."""
-    marker = _AssemblyMarker(_Ownership(tree, own_variables))
+    ownership = _Ownership(tree, own_variables)
+    marker = _AssemblyMarker(ownership)
     _RoleChecker().visit(marker.visit(tree))
     for node in tree.find_all((nodes.Const, nodes.TemplateData)):
         if isinstance(node, nodes.TemplateData):
             node.data = mark(node.data)
         elif isinstance(node, nodes.Const) and isinstance(node.value, str):
             node.value = mark(node.value)
-    return frozenset(marker.variables)
+    return ownership.with_sources(marker.variables)
 
 
 def apply_filter(name: str, node: nodes.Expr) -> nodes.Filter:
@@ -37,7 +38,7 @@ class _Ownership:
 
     def __init__(self, tree: nodes.Template, own_variables: Collection[str]) -> None:
         self._sources: dict[str, list[nodes.Node | None]] = defaultdict(list)  # None: it could be anything
-        self._macros = {macro.name: macro for macro in tree.find_all(nodes.Macro)}
+        self._macros = list(tree.find_all(nodes.Macro))
         self._read(tree)
         self._own = {name for name in own_variables if not any(self._sources[name])}
         while found := {name for name, sources in self._sources.items() if self._newly_own(name, sources)}:
@@ -60,6 +61,12 @@ class _Ownership:
                 return bool(children) and all(map(self.holds, children))
         return False
 
+    def with_sources(self, names: set[str]) -> frozenset[str]:
+        """Some own variables, and all that their values are made from."""
+        sources = (source for name in names for source in self._sources[name] if source)
+        found = {name for source in sources for name in _names(source) if name in self._own}
+        return frozenset(names) if found <= names else self.with_sources(names | found)
+
     def _newly_own(self, name: str, sources: list[nodes.Node | None]) -> bool:
         return name not in self._own and bool(sources) and all(map(self.holds, sources))
 
@@ -72,14 +79,21 @@ class _Ownership:
             for parameter in node.args:
                 self._sources[parameter.name] += node.defaults
             children: Iterator[nodes.Node] = node.iter_child_nodes(exclude=("args",))
+        elif isinstance(node, nodes.Call) and (macros := self._macros_named(node.node)):
+            for macro in macros:
+                self._pass_arguments(node, macro)
+            children = node.iter_child_nodes(exclude=("node",))
         else:
             children = node.iter_child_nodes()
         if isinstance(node, nodes.Name) and (node.ctx != "load" or node.name not in self._sources):
             self._sources[node.name].append(None)  # a loop's variable, or one that is read before it is set
-        if isinstance(node, nodes.Call) and isinstance(node.node, nodes.Name) and node.node.name in self._macros:
-            self._pass_arguments(node, self._macros[node.node.name])
+        for parameter in (parameter for macro in self._macros_named(node) for parameter in macro.args):
+            self._sources[parameter.name].append(None)  # a macro that is handed on can be called with anything
         for child in children:
             self._read(child)
+
+    def _macros_named(self, node: nodes.Node) -> list[nodes.Macro]:
+        return [macro for macro in self._macros if macro.name == node.name] if isinstance(node, nodes.Name) else []
 
     def _pass_arguments(self, call: nodes.Call, macro: nodes.Macro) -> None:
         given = {parameter.name: value for parameter, value in zip(macro.args, call.args, strict=False)}
@@ -124,13 +138,17 @@ class _AssemblyMarker(NodeTransformer):
 
 
 class _RoleChecker(NodeTransformer):
-    """A role counts as own because it is one of five words. This holds a `role` from anywhere else to the same five."""
+    """A role counts as own because it is one of five words, or one of the template's. This holds any `role` to that."""
 
     def visit_Getattr(self, node: nodes.Expr) -> nodes.Node:
         self.generic_visit(node)
         return apply_filter(ROLE_FILTER, node) if _is_role(node) else node
 
     visit_Getitem = visit_Getattr
+
+
+def _names(node: nodes.Node) -> set[str]:
+    return {name.name for name in (node, *node.find_all(nodes.Name)) if isinstance(name, nodes.Name)}
 
 
 def _is_role(node: nodes.Node) -> bool:

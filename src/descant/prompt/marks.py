@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from descant.errors import ModelError
+from descant.prompt.vocabulary import Marker
 
 MARK = re.compile("([\ud800-\udfff])")
 CUT = "\ud800"  # stands for no marker: it shows where a continued message ends
@@ -27,7 +28,7 @@ class Marks:
         self._pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
         self._marks: dict[str, str] = {}
         self._lock = threading.Lock()
-        self.spellings: dict[str, str] = {}  # by mark
+        self.spellings: dict[str, Marker] = {}  # by mark
         self.mark = lru_cache(maxsize=4096)(self._mark)
 
     def of(self, spelling: str) -> str:
@@ -38,7 +39,7 @@ class Marks:
                 if _FIRST + len(self._marks) > _LAST:
                     raise ModelError(f"the chat template writes more than {_LAST - _FIRST} different control tokens")
                 mark = chr(_FIRST + len(self._marks))
-                self.spellings[mark] = spelling
+                self.spellings[mark] = Marker(spelling)
                 self._marks[spelling] = mark
             return self._marks[spelling]
 

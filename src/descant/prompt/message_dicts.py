@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
@@ -12,7 +12,9 @@ from descant.prompt.marks import scrub
 
 # Reasoning goes in a field of the message, or in its content: as a `thinking` part or a `thoughts` block.
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking", "content.thinking", "content.thoughts")
-SHORT_ID_LENGTH = 9
+_SHORT_ID_LENGTH = 9
+
+IdShape: TypeAlias = Literal["as_sent", "short", "named"]  # short is nine letters and digits; see `named_id`
 
 
 class Shape(Struct, frozen=True, kw_only=True):
@@ -21,26 +23,28 @@ class Shape(Struct, frozen=True, kw_only=True):
     object_arguments: bool = True
     text_arguments: bool = False  # JSON text is written as it stands
     null_content: bool = False  # beside calls
-    short_ids: bool = False
+    ids: IdShape = "as_sent"
     result_names: bool = False
     reasoning_field: str | None = None
     reasoning_required: bool = False
 
 
 def message_dicts(messages: Sequence[Message], shape: Shape) -> list[JsonObject]:
-    names: dict[str, str] = {}
+    """Each result must follow its call's turn, and the calls of a turn must differ in id, as `arrange` leaves them."""
+    called: dict[str, JsonObject] = {}  # the latest turn's calls, by the client's id
     written = []
     for message in messages:
         fields: JsonObject = {"role": message.role, "content": message.content}
         if message.name:
             fields["name"] = message.name
         if message.role == "assistant":
-            names = {call.id: call.name for call in message.calls}
             fields |= _assistant_fields(message, shape)
+            called = dict(zip((call.id for call in message.calls), fields.get("tool_calls", ()), strict=True))
         elif message.role == "tool":
-            fields["tool_call_id"] = _call_id(message.call_id, shape)
+            call = called[message.call_id]
+            fields["tool_call_id"] = call["id"]
             if shape.result_names:
-                fields.setdefault("name", names.get(message.call_id, ""))
+                fields.setdefault("name", call["function"]["name"])
         written.append(fields)
     return written
 
@@ -49,6 +53,10 @@ def arguments_object(text: str) -> JsonObject:
     """A past call's arguments. A model can write bad ones and the history must still render, so those are wrapped."""
     arguments = _parse_arguments(text)
     return {"invalid_arguments": text} if arguments is None else arguments
+
+
+def named_id(call: Call, place: int) -> str:
+    return f"functions.{call.name}:{place}"
 
 
 def _parse_arguments(text: str) -> JsonObject | None:
@@ -66,7 +74,7 @@ def _parse_arguments(text: str) -> JsonObject | None:
 def _assistant_fields(message: Message, shape: Shape) -> JsonObject:
     fields: JsonObject = {}
     if message.calls:
-        fields["tool_calls"] = [_call_dict(call, shape) for call in message.calls]
+        fields["tool_calls"] = [_call_dict(call, place, shape) for place, call in enumerate(message.calls)]
         if shape.null_content and not message.content:
             fields["content"] = None
     if shape.reasoning_field and (message.reasoning or shape.reasoning_required):
@@ -79,14 +87,15 @@ def _reasoning_fields(message: Message, field: str) -> JsonObject:
         parts = [{"type": "thinking", "thinking": message.reasoning}, {"type": "text", "text": message.content}]
         return {"content": parts}
     if field == "content.thoughts":
-        response = [{"type": "response", "text": message.content}] if message.content else []
-        return {"content": {"blocks": [{"type": "thoughts", "text": message.reasoning}, *response]}}
+        thoughts = [{"type": "thoughts", "text": message.reasoning}] if message.reasoning else []
+        response = [{"type": "response", "text": message.content}] if message.content or not thoughts else []
+        return {"content": {"blocks": thoughts + response}}
     return {field: message.reasoning}
 
 
-def _call_dict(call: Call, shape: Shape) -> JsonObject:
+def _call_dict(call: Call, place: int, shape: Shape) -> JsonObject:
     function = {"name": call.name, "arguments": _arguments(call.arguments, shape)}
-    return {"id": _call_id(call.id, shape), "type": "function", "function": function}
+    return {"id": _call_id(call, place, shape), "type": "function", "function": function}
 
 
 def _arguments(text: str, shape: Shape) -> Any:
@@ -96,7 +105,9 @@ def _arguments(text: str, shape: Shape) -> Any:
     return parsed if shape.object_arguments else json.dumps(parsed, ensure_ascii=False)
 
 
-def _call_id(call_id: str, shape: Shape) -> str:
-    if not shape.short_ids or (len(call_id) == SHORT_ID_LENGTH and call_id.isascii() and call_id.isalnum()):
-        return call_id
-    return hashlib.sha256(call_id.encode()).hexdigest()[:SHORT_ID_LENGTH]
+def _call_id(call: Call, place: int, shape: Shape) -> str:
+    if shape.ids == "named":
+        return named_id(call, place)
+    if shape.ids == "as_sent" or (len(call.id) == _SHORT_ID_LENGTH and call.id.isascii() and call.id.isalnum()):
+        return call.id
+    return hashlib.sha256(call.id.encode()).hexdigest()[:_SHORT_ID_LENGTH]

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 from functools import partial
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 
 from descant.conversation import Call, Conversation, Message, Tool, TurnStart
 from descant.errors import ModelError, RequestError
@@ -38,10 +39,12 @@ class Renderer:
     def __init__(self, checkpoint: Checkpoint, format: Format, template: str | None) -> None:
         self.format = format
         self._vocabulary = vocabulary = checkpoint.vocabulary
-        # The markers that show where a prompt ends are marked even if they are ordinary tokens, so none can be faked.
+        # Templates cut messages at these markers, so they are marked even if they are ordinary tokens. A bare word is
+        # not: it also occurs inside the template's own keys.
         controls = Marks(vocabulary.controls)
         endings = list(_endings(format))
-        markers = {*vocabulary.controls, *(text for text, _ in endings if not MARK.search(controls.mark(text)))}
+        plain = (text for text, _ in endings if not text.isalnum() and not MARK.search(controls.mark(text)))
+        markers = {*vocabulary.controls, *plain}
         self.template: ChatTemplate | None = None
         if template is not None:
             self.template = ChatTemplate(template, checkpoint.special_tokens, format=format, markers=markers)
@@ -89,14 +92,14 @@ class Renderer:
 
     def _encode(self, marked: str, marks: Marks, scope: str) -> list[int]:
         parts = MARK.split(marked)
-        parts[1::2] = [Marker(marks.spellings[mark]) for mark in parts[1::2]]
+        parts[1::2] = map(marks.spellings.__getitem__, parts[1::2])
         return self._vocabulary.encode_parts(parts, scope)
 
     def _ids(self, *spellings: str) -> set[int]:
         controls = self._vocabulary.controls
         return {controls[spelling] for spelling in spellings if spelling in controls}
 
-    def _end_of_answer(self) -> list[str]:
+    def _end_of_answer(self) -> list[Marker]:
         """The first control token after an answer that is no part of the format, if there is one."""
         after = self.write(_CHAT).partition(_ANSWER.content)[2].partition(_NEXT_QUESTION.content)[0]
         own = "\0".join(self.format.literals())
@@ -114,7 +117,7 @@ class Renderer:
             ids = self._encode(marked, marking.marks, "")
             expected = self._vocabulary.encode(plain.marks.spell(before))
             if ids != expected and before == after:
-                same = len(commonprefix([ids, expected]))
+                same = sum(takewhile(bool, map(eq, ids, expected)))
                 place = b"".join(self._vocabulary.pieces[token] for token in expected[same : same + 8])
                 raise ModelError(
                     f"cannot tell the chat template's own control tokens from a client's text at "

@@ -3,13 +3,16 @@
 import json
 from collections.abc import Collection, Mapping
 from datetime import datetime
+from functools import partial
 from typing import Any, NoReturn, get_args
 
 import jinja2
 from jinja2 import nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
+from jinja2.runtime import LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
 from descant.conversation import JsonObject, Role
@@ -35,6 +38,7 @@ class Program:
             tree = environment.parse(source)
             self.variables = frozenset(name.name for name in tree.find_all(nodes.Name))
             self.words = frozenset(word.value for word in tree.find_all(nodes.Const) if isinstance(word.value, str))
+            environment.filters[ROLE_FILTER] = partial(_checked_role, (*_ROLES, None, *map(marks.mark, self.words)))
             self.marker_variables = mark_literals(tree, marks.mark, own_variables)
             self._template = environment.from_string(_ScratchLists().visit(tree).set_environment(environment))
         except jinja2.TemplateSyntaxError as error:
@@ -62,6 +66,10 @@ class _Scratch(list[Any]):
     """A list that the template made during this rendering, and so the only thing that it may change."""
 
 
+# Every public attribute of these is safe. For all but the first Jinja agrees, after a dozen type checks each time.
+_OPEN_TYPES = frozenset({_Scratch, Namespace, LoopContext, str})
+
+
 class _ScratchLists(NodeTransformer):
     def visit_Operand(self, node: nodes.Operand) -> nodes.Node:
         return node  # `role in ["user", "tool"]` needs no copy
@@ -87,11 +95,12 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         self.globals.update(raise_exception=_raise_exception, strftime_now=_strftime_now)
         self.filters.update(tojson=_to_json, from_json=_from_json)
         self.filters[_SCRATCH_FILTER] = _Scratch
-        self.filters[ROLE_FILTER] = _checked_role
         self.filters[MARK_FILTER] = lambda value: marks.mark(value) if type(value) is str else value
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
-        return (type(obj) is _Scratch and not attr.startswith("_")) or super().is_safe_attribute(obj, attr, value)
+        if type(obj) in _OPEN_TYPES:
+            return not attr.startswith("_")
+        return super().is_safe_attribute(obj, attr, value)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         # `message.role` is most of what templates do, and Jinja would reach it only after an AttributeError.
@@ -100,8 +109,8 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return super().getattr(obj, attribute)
 
 
-def _checked_role(role: Any) -> Any:
-    if role in _ROLES or isinstance(role, jinja2.Undefined):
+def _checked_role(own: tuple[str | None, ...], role: Any) -> Any:
+    if role in own or isinstance(role, jinja2.Undefined):
         return role
     raise jinja2.TemplateError(f"a role must be one of {', '.join(_ROLES)}")
 

@@ -88,7 +88,9 @@ class ChatTemplate:
         refusals = []
         for tools, declaration in self._declarations(conversation.tools):
             instructions = "\n\n".join([*declaration, *answer])
-            messages = arrange(conversation.messages, instructions, self.traits, self._tool_prompt)
+            messages = arrange(
+                conversation.messages, instructions, self.traits, self._tool_prompt, awaits_answer=add_generation_prompt
+            )
             variables["messages"] = message_dicts(messages, self.traits.shape)
             try:
                 return self._program.run({**self._program.tool_variables(tools), **options, **variables})
@@ -109,7 +111,7 @@ class ChatTemplate:
             name, on, off = self.traits.thinking_switch
             options |= {"enable_thinking": thinking, name: on if thinking else off}
         if conversation.reasoning_effort and not (thinking is False and "reasoning_effort" in options):
-            options["reasoning_effort"] = conversation.reasoning_effort
+            options["reasoning_effort"] = self.traits.nearest_effort(conversation.reasoning_effort)
         for name in conversation.template_kwargs:
             if name in _RESERVED or name in self._special_tokens:
                 raise RequestError("this variable cannot be set by a request", param=f"chat_template_kwargs.{name}")

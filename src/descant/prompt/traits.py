@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from descant.conversation import Call, JsonObject, Message, Tool
-from descant.prompt.message_dicts import REASONING_FIELDS, Shape, message_dicts
+from descant.prompt.message_dicts import REASONING_FIELDS, IdShape, Shape, message_dicts, named_id
 from descant.prompt.sandbox import Program, TemplateRefusal
 
 # A variable, and its values for on and off. The first that changes the prompt is the template's switch.
@@ -22,6 +22,7 @@ _THINKING_SWITCHES: tuple[tuple[str, Any, Any], ...] = (
     ("reasoning_effort", "high", "low"),
     ("thinking_budget", -1, 0),
 )
+_EFFORTS = ("max", "xhigh", "high", "medium", "low", "minimal", "none")  # of two that are as near, the first is taken
 
 _PARAMETERS = {"type": "object", "properties": {"key": {"type": "string", "description": "A."}}, "required": ["key"]}
 _TOOL = Tool("probe_tool", "probe-description", _PARAMETERS)
@@ -83,6 +84,10 @@ class Traits:
         return _VALUE in text and "probe-other" in text
 
     @cached_property
+    def writes_unanswered_calls(self) -> bool:
+        return not self.writes_calls or _VALUE in self._render([_USER, _CALLING], self.shape)
+
+    @cached_property
     def writes_text_beside_calls(self) -> bool:
         turn = replace(_CALLING, content=_ANSWER.content, reasoning=_THOUGHT)
         texts = (self._render([_USER, turn, _RESULT, *rest], self.shape) for rest in ([], [_OTHER_ANSWER, _OTHER_USER]))
@@ -135,6 +140,16 @@ class Traits:
                     return name, on, off
         return _THINKING_SWITCHES[0]
 
+    def nearest_effort(self, effort: str) -> str:
+        """Clients send any of the APIs' levels, and a template may refuse those that it lacks."""
+        if effort not in _EFFORTS:
+            return effort
+        return min(self._efforts, key=lambda level: abs(_EFFORTS.index(level) - _EFFORTS.index(effort)), default=effort)
+
+    @cached_property
+    def _efforts(self) -> list[str]:
+        return [level for level in _EFFORTS if self._render([_USER], self.shape, reasoning_effort=level)]
+
     def _with_reasoning(self, shape: Shape) -> Shape:
         if shape.reasoning_field:
             return shape
@@ -145,22 +160,31 @@ class Traits:
             texts = (self._render(case, tried, enable_thinking=True, add_generation_prompt=go) for case, go in cases)
             # A template that knows no parts prints the whole structure, quotes and all.
             if any(_THOUGHT in text and f"{_THOUGHT}'" not in text and f'{_THOUGHT}"' not in text for text in texts):
-                return replace(tried, reasoning_required=not self._render([_USER, _ANSWER, _OTHER_USER], tried))
+                mixed = [_USER, thinking, _OTHER_USER, _OTHER_ANSWER, _USER]
+                return replace(tried, reasoning_required=not self._render(mixed, tried))
         return shape
 
     def _with_call_details(self, shape: Shape, loop_text: str) -> Shape:
-        long_id = "call_" + "0" * 24
-        long_loop = [_USER, replace(_CALLING, calls=(replace(_CALL, id=long_id),)), replace(_RESULT, call_id=long_id)]
-        short_loop = [_USER, replace(_CALLING, calls=(replace(_CALL, id="1"),)), replace(_RESULT, call_id="1")]
         nameless = self._render(_LOOP, replace(shape, result_names=False))
         named = self._render([_USER, _CALLING, replace(_RESULT, name="probe-name")], shape)
         return replace(
             shape,
             text_arguments=self._takes_text(shape),
-            short_ids=not (self._render(long_loop, shape) and self._render(short_loop, shape)),
+            ids=self._id_shape(shape, loop_text),
             # Without a name, such a template fails or leaves a hole.
             result_names=nameless != loop_text and nameless in ("", named.replace("probe-name", "")),
         )
+
+    def _id_shape(self, shape: Shape, loop_text: str) -> IdShape:
+        def loop(call: Call) -> str:
+            return self._render([_USER, replace(_CALLING, calls=(call,)), replace(_RESULT, call_id=call.id)], shape)
+
+        if not all(loop(replace(_CALL, id=call_id)) for call_id in ("1", "call_" + "0" * 24)):
+            return "short"
+        # The id stands in for the tool's name, or the template makes up such an id and the result must match it.
+        nameless = loop(replace(_CALL, name="probe_other")) == loop_text
+        named = nameless or named_id(_CALL, 0) in loop_text
+        return "named" if named and _CALL.id in loop_text else "as_sent"
 
     def _takes_text(self, shape: Shape) -> bool:
         return _CALL.arguments in self._render(_LOOP, replace(shape, object_arguments=False))

@@ -12,7 +12,6 @@ import secrets
 from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import groupby
 from typing import Any, TypeAlias
 
 import msgspec
@@ -35,6 +34,7 @@ Part: TypeAlias = str | Marker
 # Unicode's White_Space, which is what tokenizers strips. Python's own set is wider.
 _WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_NO_FLAGS = added_token("", 0)
 _CACHE_BYTES = 64 << 20  # about a hundred conversations of 100,000 tokens
 
 
@@ -43,7 +43,6 @@ class Vocabulary:
 
     pieces: Sequence[bytes]  # by id; an added token's piece is its spelling, and an unused id's is empty
     controls: Mapping[str, int]  # spelling to id, of each added token that is more than text
-    special: frozenset[str]  # the controls that the file calls special
 
     def __init__(self, tokenizer: str | JsonObject, *, cache_bytes: int = _CACHE_BYTES) -> None:
         secret = "\U0010fffd" + secrets.token_hex(12)
@@ -53,7 +52,7 @@ class Vocabulary:
             spec = json.loads(tokenizer) if isinstance(tokenizer, str) else tokenizer
             spec = with_added_tokens(spec, []) | {"truncation": None, "padding": None}
             self.pieces = read_pieces(spec)
-            self._flags = {token["id"]: token for token in spec["added_tokens"] if is_control(token)}
+            controls = list(filter(is_control, spec["added_tokens"]))
             stand_ins = [
                 added_token(name, len(self.pieces) + normalized, special=False, normalized=normalized)
                 for normalized, name in self._stand_ins.items()
@@ -62,8 +61,8 @@ class Vocabulary:
             self._source = msgspec.json.encode(spec)
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise ModelError(f"not a tokenizer.json: {type(error).__name__}: {error}") from None
-        self.controls = {token["content"]: token_id for token_id, token in self._flags.items()}
-        self.special = frozenset(token["content"] for token in self._flags.values() if token["special"])
+        self.controls = {token["content"]: token["id"] for token in controls}
+        self._flags: dict[int | None, JsonObject] = {token["id"]: token for token in controls}
         self._encode_plain = _compile(msgspec.json.encode(plain))
         self._cache = EncodingCache(cache_bytes)
 
@@ -77,47 +76,51 @@ class Vocabulary:
         A control token is its id, or a `Marker`; a marker that this vocabulary has no token for is text.
         Encoded text is remembered, and shared only between calls with the same `scope`.
         """
-        items = list(self._stretches(parts, scope))
-        known = self._cache.find(item for item in items if not isinstance(item, int))
-        if missing := list({item: None for item in items if not isinstance(item, int) and item not in known}):
+        items = self._split(parts, scope)
+        stretches = [item for item in items if isinstance(item, tuple)]
+        known = self._cache.find(stretches)
+        if missing := list({stretch: None for stretch in stretches if stretch not in known}):
             fresh = dict(zip(missing, self._encode_stretches(missing), strict=True))
             self._cache.add(fresh)
             known |= fresh
-        ids: list[int] = []
+        ids = array("I")
         for item in items:
-            ids += (item,) if isinstance(item, int) else known[item]
-        return ids
+            if isinstance(item, int):
+                ids.append(item)
+            else:
+                ids += known[item]
+        return ids.tolist()
 
     @cached_property
     def _encode_ordinary(self) -> Callable[[list[str]], list[list[int]]]:
         return _compile(self._source)
 
-    def _stretches(self, parts: Sequence[str | int], scope: str) -> Iterator[int | Stretch]:
-        resolved = (self.controls.get(part, part) if isinstance(part, Marker) else part for part in parts)
+    def _split(self, parts: Sequence[str | int], scope: str) -> list[int | Stretch]:
+        """Control tokens, and the text between them."""
+        items: list[int | Stretch] = []
         before, text = None, ""
-        for is_text, group in groupby(resolved, lambda part: isinstance(part, str)):
-            if is_text:
-                text = "".join(map(str, group))
+        for part in parts:
+            token = self.controls.get(part, part) if isinstance(part, Marker) else part
+            if isinstance(token, str):
+                text += token
                 continue
-            for token in map(int, group):
-                yield from self._stretch(text, before, token, scope)
-                yield token
-                before, text = token, ""
-        yield from self._stretch(text, before, None, scope)
+            if text:
+                items += self._stretch(text, before, token, scope)
+            items.append(token)
+            before, text = token, ""
+        return items + self._stretch(text, before, None, scope)
 
-    def _stretch(self, text: str, before: int | None, after: int | None, scope: str) -> Iterator[Stretch]:
+    def _stretch(self, text: str, before: int | None, after: int | None, scope: str) -> list[Stretch]:
         """The text between two tokens, if any is left once they have taken their whitespace."""
-        left = self._flags.get(-1 if before is None else before, {})
-        right = self._flags.get(-1 if after is None else after, {})
-        if left.get("rstrip"):
+        left, right = self._flags.get(before, _NO_FLAGS), self._flags.get(after, _NO_FLAGS)
+        if left["rstrip"]:
             text = text.lstrip(_WHITESPACE)
-        if right.get("lstrip"):
+        if right["lstrip"]:
             text = text.rstrip(_WHITESPACE)
-        if text:
-            opener = "" if before is None else self._stand_ins[left.get("normalized", False)]
-            # A normaliser that prepends a space does so to a token's spelling too, which then takes that space.
-            closer = self._stand_ins[True] if right.get("normalized") and text.endswith(" ") else ""
-            yield Stretch(scope, opener, text, closer)
+        opener = "" if before is None else self._stand_ins[left["normalized"]]
+        # A normaliser that prepends a space does so to a token's spelling too, which then takes that space.
+        closer = self._stand_ins[True] if right["normalized"] and text.endswith(" ") else ""
+        return [Stretch(scope, opener, text, closer)] if text else []
 
     def _encode_stretches(self, stretches: list[Stretch]) -> Iterator["array[int]"]:
         texts = [stretch.opener + _without_surrogates(stretch.text) + stretch.closer for stretch in stretches]

@@ -1,0 +1,150 @@
+"""What one more turn of a long agent conversation costs to render, against transformers' apply_chat_template.
+
+    python -m benchmarks.further_turn [--tokens N] [TEMPLATE.jinja ...]
+
+Needs transformers. Every template runs on Qwen3's vocabulary. Each figure is the median CPU time, of all threads, over
+successive turns; every turn is decoded from JSON anew, as in a server, and its ids must equal transformers'.
+"""
+
+import argparse
+import json
+import random
+import statistics
+import tempfile
+import time
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+
+from transformers import AutoTokenizer
+
+from descant.chat_shapes import read_messages, read_tools
+from descant.conversation import Conversation
+from descant.model import Model
+from tests.support import templates
+from tests.support.vocabularies import model_folder, qwen_folder
+
+TOOLS, TURNS, SMALL_REQUESTS = 40, 9, 200
+COLUMNS = ("transformers", "afresh", "further turn", "with a history hit")
+
+
+class Agent:
+    """A seeded coding session. Its tool results are lines of Python's own library."""
+
+    def __init__(self):
+        self._random = random.Random(0)
+        self._lines = Path(argparse.__file__).read_text(encoding="utf-8").splitlines()
+        self._words = sorted({word for line in self._lines for word in line.split() if word.isalpha()})
+        self.tools = [self._tool(number) for number in range(TOOLS)]
+        self.messages = [{"role": "system", "content": self.prose(800)}, {"role": "user", "content": self.prose(60)}]
+
+    def prose(self, words):
+        return " ".join(self._random.choices(self._words, k=words)) + "."
+
+    def take_turn(self):
+        call_id = f"call_{len(self.messages)}"
+        arguments = {"path": f"src/{self.prose(1)}py", "query": self.prose(8), "limit": self._random.randrange(500)}
+        call = {"id": call_id, "type": "function", "function": {"name": "tool_3", "arguments": json.dumps(arguments)}}
+        start = self._random.randrange(len(self._lines) - 60)
+        result = "\n".join(["résumé → " + self.prose(5), *self._lines[start : start + 60]]).strip()
+        self.messages += [
+            {"role": "assistant", "content": "", "reasoning_content": self.prose(60), "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": call_id, "content": result},
+        ]
+
+    def _tool(self, number):
+        types = {"path": "string", "query": "string", "limit": "integer"}
+        properties = {key: {"type": kind, "description": self.prose(12)} for key, kind in types.items()}
+        parameters = {"type": "object", "properties": properties, "required": ["path"]}
+        function = {"name": f"tool_{number}", "description": self.prose(60), "parameters": parameters}
+        return {"type": "function", "function": function}
+
+
+def timed(function, *arguments):
+    start = time.process_time()
+    return function(*arguments), time.process_time() - start
+
+
+def reference(tokenizer, request):
+    for call in (call for message in request["messages"] for call in message.get("tool_calls", ())):
+        call["function"]["arguments"] = json.loads(call["function"]["arguments"])
+    messages, tools = request["messages"], request["tools"]
+    return tokenizer.apply_chat_template(messages, tools=tools, add_generation_prompt=True, return_dict=False)
+
+
+def conversation(request):
+    return Conversation(read_messages(request["messages"]), read_tools(request["tools"]))
+
+
+def rendered(render, scope, request):
+    return render(conversation(request), scope=scope).token_ids
+
+
+def compare(ways, request, times):
+    """Run each way on its own copy of a request, and return the ids that they all agree on."""
+    expected = None
+    for name, way in ways.items():
+        ids, seconds = timed(way, json.loads(json.dumps(request)))
+        expected = expected or ids
+        assert ids == expected, f"{name}: the ids differ from transformers'"
+        times[name].append(seconds)
+    return expected
+
+
+def long_conversation(model, tokenizer, tokens):
+    agent, history, times = Agent(), model.history(), defaultdict(list)
+    request = {"messages": agent.messages, "tools": agent.tools}
+    while len((prompt := history.render(conversation(request), scope="hit")).token_ids) < tokens:
+        advance(agent, model, history, prompt)
+    for turn in range(TURNS):
+        advance(agent, model, history, prompt)
+        ways = (
+            partial(reference, tokenizer),
+            partial(rendered, model.render_conversation, f"cold {turn}"),
+            partial(rendered, model.render_conversation, "warm"),
+            partial(rendered, history.render, "hit"),
+        )
+        hits = history.counts["hit"]
+        ids = compare(dict(zip(COLUMNS, ways, strict=True)), request, times)
+        assert history.counts["hit"] == hits + 1, f"the turn was not spliced: {history.counts}"
+        prompt = history.render(conversation(request), scope="hit")
+    return len(ids), [statistics.median(times[name]) for name in COLUMNS]
+
+
+def advance(agent, model, history, prompt):
+    """One more turn, remembered as if the model had written just what the template does."""
+    before = conversation({"messages": agent.messages, "tools": agent.tools})
+    agent.take_turn()
+    rest = model.render(agent.messages, agent.tools).token_ids[len(prompt.token_ids) :]
+    end = next(place for place, token in enumerate(rest) if token in model.tokens.stop_ids)
+    history.remember(before, prompt, rest[: end + 1], read_messages(agent.messages[-2:])[0], scope="hit")
+
+
+def small_request(model, tokenizer):
+    agent, times = Agent(), defaultdict(list)
+    ways = {"transformers": partial(reference, tokenizer), "descant": partial(rendered, model.history().render, "")}
+    for _ in range(SMALL_REQUESTS):
+        compare(ways, {"messages": [{"role": "user", "content": agent.prose(20)}], "tools": agent.tools[:3]}, times)
+    return [statistics.median(seconds) for seconds in times.values()]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("templates", nargs="*", type=Path, help="Jinja files that write ChatML, such as Qwen's")
+    parser.add_argument("--tokens", type=int, default=100_000, help="the length of the conversation")
+    options = parser.parse_args()
+    sources = {path.stem: path.read_text(encoding="utf-8") for path in options.templates}
+    print(f"| Template | Tokens | {' | '.join(COLUMNS)} | 3 tools, 1 message: transformers | Descant |")
+    print("|---|" + "--:|" * 7)
+    for name, source in (sources or {"JSON calls": templates.HERMES, "XML calls": templates.QWEN_XML}).items():
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = model_folder(Path(scratch), source, base=qwen_folder)
+            model, tokenizer = Model.load(folder), AutoTokenizer.from_pretrained(folder)
+        tokens, (theirs, *ours) = long_conversation(model, tokenizer, options.tokens)
+        cells = [f"{theirs * 1e3:.0f} ms", *(f"{seconds * 1e3:.1f} ms ({seconds / theirs:.2f})" for seconds in ours)]
+        cells += [f"{seconds * 1e6:.0f} µs" for seconds in small_request(model, tokenizer)]
+        print(f"| {name} | {tokens:,} | {' | '.join(cells)} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+"""`descant render`: show the prompt that a request becomes."""
+
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from descant.conversation import Conversation
+from descant.errors import RequestError, SetupError
+from descant.files import read_json
+from descant.tokens import TokenTable
+
+# A terminal would act on these, and a message could then paint its own text as a control token.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def render(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A hub repository, a folder or a GGUF file.")],
+    request: Annotated[
+        Path, typer.Argument(metavar="REQUEST", help="JSON: a body for Chat Completions, Responses or Messages.")
+    ],
+    format: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="A format's name or TOML file.", show_default="detected from the template"),
+    ] = None,
+    chat_template: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A Jinja file to use in place of the model's template.")
+    ] = None,
+) -> None:
+    """Print the prompt for a request, and its token count.
+
+    On a terminal, control tokens are highlighted. The same spelling in a message is text, and is not.
+    """
+    # Imported here so that other commands do not pay for Jinja and the tokenizer.
+    from descant.model import Model
+
+    conversation = _read_request(request)
+    loaded = Model.load(model, format=format, chat_template=chat_template)
+    token_ids = loaded.render_conversation(conversation).token_ids
+    highlight = Console().is_terminal
+    shown = "".join(_highlighted(token_ids, loaded.tokens)) if highlight else loaded.tokens.decode(token_ids)
+    sys.stdout.buffer.write(f"{shown}\n\n{len(token_ids)} tokens\n".encode())
+
+
+def _read_request(path: Path) -> Conversation:
+    from descant.api import read_conversation
+
+    body = read_json(path)
+    if not isinstance(body, dict):
+        raise SetupError(f'{path}: expected a request, such as {{"messages": [...]}}')
+    if body.get("previous_response_id"):
+        raise SetupError(f"{path}: previous_response_id: only the server has that response; put its items in input")
+    try:
+        return read_conversation(body)
+    except RequestError as error:
+        raise SetupError(f"{path}: {error}") from None
+
+
+def _highlighted(token_ids: Sequence[int], tokens: TokenTable) -> Iterator[str]:
+    controls = set(tokens.controls.values())
+    for is_control, run in groupby(token_ids, controls.__contains__):
+        text = _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], tokens.decode(list(run)))
+        yield typer.style(text, reverse=True) if is_control else text

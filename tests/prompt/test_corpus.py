@@ -1,0 +1,173 @@
+"""Every real template of the corpus, each on a small vocabulary in which its markers are control tokens."""
+
+import json
+import random
+from functools import cache
+
+import pytest
+
+from descant.chat_shapes import read_tools
+from descant.conversation import Call, Message
+from descant.errors import ModelError
+from descant.formats import write_turn
+from descant.model import Model
+from tests.support.conversations import TOOLS, call, calling, conversation, result, say
+from tests.support.corpus import CORPUS, corpus_files, needs_corpus
+from tests.support.hostile import assert_text_stays_text
+from tests.support.small_models import chat_templates, small_folder, small_model
+
+pytestmark = needs_corpus
+
+LOOP = [
+    say("system", "SYSTEM1"),
+    say("developer", "DEVELOPER1"),
+    say("user", "USER1"),
+    calling(call("call_1", "get_weather", {"city": "VALUE1"}), content="TEXT1", reasoning="THOUGHT1"),
+    result("call_1", "RESULT1"),
+    calling(
+        call("toolu_" + "2" * 40, "get_weather", {"city": "VALUE2"}),
+        call("3", "get_time", {"zone": "VALUE3"}),
+        content=None,
+    ),
+    result("toolu_" + "2" * 40, "RESULT2"),
+    result("3", "RESULT3"),
+    say("assistant", "ANSWER1", reasoning_content="THOUGHT3"),
+    say("system", "SYSTEM2"),
+    say("user", "USER2"),
+    say("user", "USER3"),
+    calling(call("call_4", "undeclared_tool", {"city": "VALUE4"}), content="TEXT4", reasoning="THOUGHT4"),
+    result("call_4", "RESULT4"),
+]
+SAID = (
+    "SYSTEM1 DEVELOPER1 USER1 TEXT1 VALUE1 RESULT1 VALUE2 VALUE3 RESULT2 RESULT3 ANSWER1 SYSTEM2 USER2 USER3 TEXT4 "
+    "VALUE4 RESULT4"
+)
+# These write no stop token after a call, so nothing shows where its turn ends.
+ENDS_NO_CALL = ("Apertus", "CohereForAI-c4ai-command-r-plus", "GigaChat3-", "deepseek-ai-DeepSeek-R1-Distill-Llama")
+ENDS_NO_CALL += ("llama-cpp-rwkv",)
+
+
+@pytest.fixture(scope="module", params=chat_templates(), ids=lambda path: path.stem)
+def path(request):
+    return request.param
+
+
+@pytest.fixture
+def template(path):
+    return path.read_text(encoding="utf-8")
+
+
+@pytest.fixture
+def model(template):
+    return small_model(template)
+
+
+def test_a_tool_loop_loses_nothing_and_encodes_nothing_twice(model):
+    prompt = model.render(LOOP, TOOLS, thinking=True)
+    assert {word: prompt.text.count(word) for word in SAID.split()} == dict.fromkeys(SAID.split(), 1)
+    assert all(words in prompt.text for words in ("undeclared_tool", "Tells the hour.", "A zone by name."))
+    assert not any(fault in prompt.text for fault in ('\\"city', "'VALUE1'}", "\nNone", ">None"))
+    assert model.tokens.decode(prompt.token_ids) == prompt.text
+
+
+def test_reasoning_is_dropped_only_where_the_template_drops_it(model):
+    """Given every known field at once, the template itself shows what it keeps."""
+    if (chat_template := model._renderer.template) is None:
+        return
+    fields = dict.fromkeys(("reasoning_content", "reasoning", "thinking"), "THOUGHT")
+    turn = calling(call("call00001", "get_time", "") | {"function": {"name": "get_time", "arguments": {"zone": "UTC"}}})
+    messages = [say("user", "Hi"), turn | fields, result("call00001", "Noon")]
+    variables = {"messages": messages, "tools": TOOLS, "enable_thinking": True, "bos_token": "", "eos_token": ""}
+    try:
+        kept = "THOUGHT" in chat_template._program.run(variables | {"add_generation_prompt": True})
+    except ValueError:
+        kept = False
+    assert ("THOUGHT" in model.render(messages, TOOLS, thinking=True).text) >= kept
+
+
+@pytest.mark.parametrize("arguments", ["", "null", '{"city": "CUT', "[CUT]", '["CUT"]', '"{\\"city\\": \\"CUT\\"}"'])
+def test_bad_arguments_render(model, arguments):
+    text = model.render([say("user", "Hi"), calling(call("", "get_time", arguments)), result("", "Failed")], TOOLS).text
+    assert ("CUT" in text) == ("CUT" in arguments)
+    assert "Failed" in text
+
+
+def test_messages_in_any_order_lose_nothing(model):
+    generator = random.Random(0)
+    for _ in range(12):
+        messages, words = [], (f"WORD{number}X" for number in range(100))
+        for role in generator.choices(["system", "developer", "user", "assistant", "calls", "tool"], k=5):
+            calls = [call(generator.choice("ab"), "get_time", {"zone": next(words)}) for _ in "12"[: len(messages) % 3]]
+            if role == "calls":
+                messages.append(calling(*calls, content=generator.choice(["", next(words)])))
+            else:
+                messages.append(say(role, next(words), tool_call_id="a", name="get_time" * (role == "tool")))
+        text, sent = model.render(messages, TOOLS).text, json.dumps(messages)
+        assert [word for number in range(100) if (word := f"WORD{number}X") in sent and word not in text] == [], sent
+
+
+@cache
+def real_tools():
+    """Each distinct schema that a real client sent, as a tool with a name of its own."""
+
+    def find(node):
+        if isinstance(node, dict):
+            yield from (node[key] for key in ("parameters", "input_schema") if isinstance(node.get(key), dict))
+        for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+            yield from find(child)
+
+    schemas = {
+        json.dumps(schema) for path in corpus_files("requests/*") for schema in find(json.loads(path.read_bytes()))
+    }
+    return read_tools({"name": f"tool_{n}_", "parameters": json.loads(text)} for n, text in enumerate(sorted(schemas)))
+
+
+def test_every_schema_of_real_clients_is_declared(model):
+    text = model._renderer.write(conversation([say("user", "Hi")], real_tools()))
+    assert len(real_tools()) > 20
+    for tool in real_tools():
+        assert all(word in text for word in (tool.name, *tool.parameters.get("properties", ())))
+
+
+def test_a_history_cut_at_its_start_renders_at_any_effort(model):
+    for effort in ("none", "medium", "xhigh"):
+        assert (
+            "RESULT1"
+            in model.render([say("system", "Hi"), result("a", "RESULT1") | {"name": "f"}], reasoning_effort=effort).text
+        )
+
+
+def test_an_answer_is_continued(model):
+    prompt = model.render([say("user", "Hi"), say("assistant", "Well, I")], continue_final_message=True)
+    assert (prompt.text.endswith("Well, I"), prompt.start) == (True, "text")
+
+
+@pytest.mark.parametrize("style", ["byte_level", "sentencepiece"])
+def test_no_client_text_becomes_a_control_token(model, template, style):
+    assert_text_stays_text(model if style == "byte_level" else small_model(template, style, model.format), rounds=4)
+
+
+@pytest.mark.parametrize("mode", ["auto", "exact"])
+def test_a_spliced_prompt_holds_the_turn_and_then_what_followed_it(model, path, mode):
+    history, before = model.history(mode), conversation([say("user", "USER1")], TOOLS)
+    prompt = history.render(before)
+    written = write_turn(model.format, calls=[("get_time", {"zone": "VALUE1"})])
+    output = [*model.encode(written), min(model.tokens.stop_ids)]
+    turn = Message("assistant", calls=(Call("call00000", "get_time", '{"zone": "VALUE1"}'),))
+    history.remember(before, prompt, output, turn)
+    after = conversation([*before.messages, turn, result("call00000", "RESULT1")], TOOLS)
+    spliced, whole = history.render(after), model.render_conversation(after)
+    if history.counts["hit"]:
+        known = prompt.token_ids + output[:-1]
+        rest = spliced.token_ids[len(known) :]
+        assert spliced.token_ids == known + whole.token_ids[-len(rest) :]
+    else:
+        assert (history.counts["history_rewritten"], spliced) == (1, whole)
+        assert path.stem.startswith(ENDS_NO_CALL)
+    assert [spliced.text.count(word) for word in ("USER1", "VALUE1", "RESULT1")] == [1, 1, 1]
+
+
+def test_a_template_that_is_not_for_chat_is_refused(tmp_path):
+    source = (CORPUS / "templates/google-translategemma-4b-it.jinja").read_text(encoding="utf-8")
+    with pytest.raises(ModelError, match="an ordinary conversation does not render"):
+        Model.load(small_folder(tmp_path, source, controls=["<s>", "</s>"]), format="hermes")
