@@ -54,9 +54,12 @@ class Flows:
             flow.passages[token] = passage
         return passage
 
+    def forget(self) -> None:
+        known, self._known, self._room = self._known, {}, self._capacity
+        for flow in list(known.values()):
+            flow.passages.clear()
+
     def _spend(self, room: int) -> None:
         self._room -= room
         if self._room < 0:
-            known, self._known, self._room = self._known, {}, self._capacity
-            for flow in list(known.values()):
-                flow.passages.clear()
+            self.forget()
