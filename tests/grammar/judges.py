@@ -1,23 +1,45 @@
-"""Real llguidance and real xgrammar behind one interface, on small vocabularies made for each format."""
+"""Real llguidance, xgrammar and llama.cpp behind one interface, on small vocabularies made for each format."""
 
 import re
 from functools import cache
+from itertools import islice
 
 import numpy
 
 from descant.conversation import Conversation, Message, ToolChoice
-from descant.formats.writer import stop_marker
+from descant.formats.writer import stop_marker, write_turn
 from descant.grammar import plan
 from descant.parse import Parser
 from descant.reply import collect
 from descant.tokens import TokenTable
+from tests.grammar import libllama
 
 # How a vocabulary holds a format's markers: as special tokens, as added tokens that an engine takes for text, or not.
 KINDS = ("special", "added", "spelled")
 
 _MARKER = re.compile(r"\]<\]minimax\[>\[|｜DSML｜|<(?!/?｜DSML)[^\s<>]+>|\[/?[A-Z_]+\](?!\])")
+_LONGEST_WALK = 400
 _END = "<|end of test|>"
-_WORDS = ['"', '", ', '"}', '": ', ", ", "}}", "],", "\n\n", "\n<", ">\n", "the", " a", "null", "True", "é", "🦜", "12"]
+_WORDS = [
+    '"',
+    '", ',
+    '"}',
+    '": ',
+    ", ",
+    "}}",
+    "],",
+    "\n\n",
+    "\n<",
+    ">\n",
+    "the",
+    " a",
+    "null",
+    "True",
+    "é",
+    "🦜",
+    "12",
+    "\\n",
+]
 
 
 @cache
@@ -60,18 +82,29 @@ class Judge:
         matcher = self.matcher(conversation, start)
         return all(self.take(matcher, token) for token in self.encode(text) + stop)
 
-    def walk(self, conversation, chooser, start="turn", limit=1500):
-        """What the parser makes of a random path through the masks, and its text. None if it does not end."""
+    def accepts_call(self, tool, arguments):
+        return self.accepts(request([tool], "required"), write_turn(self.format, calls=[(tool.name, arguments)]))
+
+    def walks(self, conversation, count, chooser, start="turn"):
+        """What the parser makes of `count` random paths through the masks, each with its text."""
+        ended = filter(None, (self._walk(conversation, chooser, start) for _ in range(20 * count)))
+        found = list(islice(ended, count))
+        assert len(found) == count, "too few walks came to an end"
+        return found
+
+    def _walk(self, conversation, chooser, start):
         matcher, ids = self.matcher(conversation, start), []
         # Phrases and markers are the likely tokens, so that free text ends soon, or comes close to ending.
+        # So is a token that has only just been allowed, which is how a closer of several tokens gets finished.
         weights = [1 if len(piece) == 1 else 25 for piece in self.table.pieces]
-        weights[ord('"')] = weights[ord("'")] = 60
+        weights[ord('"')] = weights[ord("'")] = weights[ord("<")] = 60
+        allowed = []
         while not ids or ids[-1] not in self.table.stop_ids:
-            allowed = self.allowed(matcher)
+            before, allowed = set(allowed), self.allowed(matcher)
             assert allowed, f"a dead end after {self.table.decode(ids)!r}"
-            ids += chooser.choices(allowed, [weights[token] for token in allowed])
+            ids += chooser.choices(allowed, [weights[token] * (1 if token in before else 20) for token in allowed])
             assert self.take(matcher, ids[-1]), f"the mask allowed the last token of {self.table.decode(ids)!r}"
-            if len(ids) > limit:
+            if len(ids) > _LONGEST_WALK:
                 return None
         parser = Parser(self.format, conversation.tools, start=start, tokens=self.table)
         return collect(parser.feed_tokens(ids) + parser.finish("stop")), self.table.decode(ids)
@@ -96,20 +129,24 @@ class _Vocabulary:
 
 class Llguidance(Judge):
     dialect = "lark"
+    _last = (None, None)
 
     def __init__(self, format, kind="special"):
         from llguidance import LLTokenizer, TokenizerWrapper
 
         super().__init__(format, kind)
-        special = self.table.stop_ids if kind == "added" else self.table.controls.values()
+        # Harmony's markers are special in every vocabulary that has them.
+        special = self.table.stop_ids if kind == "added" and not format.header else self.table.controls.values()
         self._tokenizer = LLTokenizer(TokenizerWrapper(_Vocabulary(self.table, special, self.end)), slices=[])
 
     def matcher(self, conversation, start):
         from llguidance import LLMatcher
 
-        matcher = LLMatcher(self._tokenizer, LLMatcher.grammar_from_lark(self.source(conversation, start)), log_level=0)
-        assert not matcher.is_error(), matcher.get_error()
-        return matcher
+        source = self.source(conversation, start)
+        if source != self._last[0]:
+            self._last = source, LLMatcher(self._tokenizer, LLMatcher.grammar_from_lark(source), log_level=0)
+        assert not self._last[1].is_error(), self._last[1].get_error()
+        return self._last[1].deep_copy()
 
     def take(self, matcher, token):
         return matcher.consume_token(token)
@@ -128,7 +165,7 @@ class Xgrammar(Judge):
 
         super().__init__(format, kind)
         vocabulary = xgrammar.TokenizerInfo(list(self.table.pieces), stop_token_ids=[self.end])
-        self._compiler = xgrammar.GrammarCompiler(vocabulary, max_threads=1)
+        self._compiler = xgrammar.GrammarCompiler(vocabulary, max_threads=1, cache_limit_bytes=1 << 22)
         self._mask = xgrammar.allocate_token_bitmask(1, len(self.table.pieces))
 
     def matcher(self, conversation, start):
@@ -142,3 +179,20 @@ class Xgrammar(Judge):
     def allowed(self, matcher):
         matcher.fill_next_token_bitmask(self._mask)
         return self._set_bits(self._mask.numpy().tobytes())
+
+
+class LlamaCpp(Judge):
+    dialect = "gbnf"
+
+    def __init__(self, format, kind="special"):
+        super().__init__(format, kind)
+        self._vocabulary = libllama.Vocabulary(self.table, self.end, special=kind != "added")
+
+    def matcher(self, conversation, start):
+        return libllama.Grammar(self._vocabulary, self.source(conversation, start))
+
+    def take(self, matcher, token):
+        return matcher.take(token)
+
+    def allowed(self, matcher):
+        return matcher.allowed(range(len(self.table.pieces)))

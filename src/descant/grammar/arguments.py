@@ -8,7 +8,8 @@ from descant.formats.patterns import fill, split
 from descant.formats.writer import type_label
 from descant.grammar import containers
 from descant.grammar.markers import Markers
-from descant.grammar.nodes import Node, Rules, choice, lexeme, sequence
+from descant.grammar.nodes import NOTHING, Node, choice, lexeme, sequence
+from descant.grammar.rules import Rules
 from descant.grammar.shapes import Shape
 from descant.grammar.values import Gemma, Json, Python, bare_key, raw_word
 
@@ -56,7 +57,8 @@ class _Tags:
 
     def arguments(self, shape: Shape) -> Node:
         named = list(shape.members())
-        other = self._argument(bare_key([key for key, _, _ in named]), shape.other_members())
+        others = shape.other_members()
+        other = self._argument(bare_key([key for key, _, _ in named]), others) if others else NOTHING
         nodes = [(self._argument(self._markers.key(key), shapes), required) for key, required, shapes in named]
         return containers.members(self._rules, nodes, other, self.separator)
 

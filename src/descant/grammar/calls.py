@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from descant.formats import CallSpelling, Format
 from descant.formats.patterns import fill, pieces, split
 from descant.grammar.markers import Markers
-from descant.grammar.nodes import EMPTY, Node, Rules, choice, lexeme, repeat, sequence
+from descant.grammar.nodes import EMPTY, Node, choice, lexeme, repeat, sequence
 from descant.grammar.regexes import regex
+from descant.grammar.rules import Rules
 
 _BRACKETS = {"json": "{{arguments}}", "gemma": "{{arguments}}", "python": "({arguments})"}
 _COUNT = lexeme(regex(r"0|[1-9]\d{0,3}"))

@@ -4,14 +4,13 @@ Build nodes with the functions here: they fold `EMPTY` and `NOTHING` away, so th
 cannot be finished. No rule is left-recursive and nothing that repeats can be empty, since llama.cpp refuses both.
 """
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from msgspec import Struct
 
 # llama.cpp unrolls a counted repeat, and refuses one of 2,000. A greater count is relaxed.
 MAX_COUNT = 1024
-MAX_RULES = 20_000
 
 
 class Literal(Struct, frozen=True):
@@ -165,87 +164,6 @@ def can_be_empty(node: Node) -> bool:
 class Grammar(Struct, frozen=True):
     start: Node
     rules: dict[int, Node]
-
-
-class TooManyRulesError(Exception):
-    pass
-
-
-class Rules:
-    """A grammar's rules while it is built. Bodies are made from a queue, so cycles and depth cost no stack."""
-
-    def __init__(self) -> None:
-        self._bodies: list[Node] = []
-        self._known: dict[Hashable, Rule] = {}
-        self._waiting: list[tuple[Rule, Callable[[], Node]]] = []
-        self._ending: set[int] = set()
-
-    def share(self, body: Node) -> Node:
-        """A name for `body`, so that using it twice does not write it twice."""
-        return body if body in (EMPTY, NOTHING) or isinstance(body, Rule) else self.define(body, lambda: body)
-
-    def define(self, key: Hashable, make_body: Callable[[], Node]) -> Rule:
-        if key not in self._known:
-            if len(self._bodies) == MAX_RULES:
-                raise TooManyRulesError
-            self._known[key] = Rule(len(self._bodies))
-            self._bodies.append(NOTHING)
-            self._waiting.append((self._known[key], make_body))
-        return self._known[key]
-
-    def can_end(self, node: Node) -> bool:
-        """Whether anything matches `node`. Nothing does where a schema contradicts itself or must nest for ever."""
-        self._settle()
-        return _can_end(node, self._ending)
-
-    def finish(self, start: Node) -> Grammar:
-        """The rules that `start` needs, less every option that can never end."""
-        self._settle()
-        grammar = Grammar(self._prune(start), {})
-        unread = [grammar.start]
-        while unread:
-            for number in _references(unread.pop()):
-                if number not in grammar.rules:
-                    grammar.rules[number] = self._prune(self._bodies[number])
-                    unread.append(grammar.rules[number])
-        return grammar
-
-    def _prune(self, node: Node) -> Node:
-        return rebuild(node, lambda leaf: leaf if _can_end(leaf, self._ending) else NOTHING)
-
-    def _settle(self) -> None:
-        """Make the bodies that wait, and find which of them can end."""
-        users: dict[int, list[int]] = {}
-        doubtful: dict[int, None] = {}
-        while self._waiting:
-            rule, make_body = self._waiting.pop()
-            self._bodies[rule.number] = make_body()
-            doubtful[rule.number] = None
-            for used in _references(self._bodies[rule.number]):
-                users.setdefault(used, []).append(rule.number)
-        while doubtful:
-            number, _ = doubtful.popitem()
-            if number not in self._ending and _can_end(self._bodies[number], self._ending):
-                self._ending.add(number)
-                doubtful.update(dict.fromkeys(users.get(number, ())))
-
-
-def _references(node: Node) -> list[int]:
-    return [leaf.number for leaf in leaves(node) if isinstance(leaf, Rule)]
-
-
-def _can_end(node: Node, ending: set[int]) -> bool:
-    match node:
-        case Sequence(items):
-            return all(_can_end(item, ending) for item in items)
-        case Choice(options):
-            return any(_can_end(option, ending) for option in options)
-        case Repeat(item, least):
-            return not least or _can_end(item, ending)
-        case Rule(number):
-            return number in ending
-        case _:
-            return True
 
 
 def quantifier(node: Repeat) -> str:

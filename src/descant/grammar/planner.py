@@ -15,13 +15,14 @@ from descant.grammar.calls import first_call
 from descant.grammar.ebnf import write_gbnf, write_structural_tag
 from descant.grammar.lark import write_lark
 from descant.grammar.markers import Markers
-from descant.grammar.nodes import MAX_RULES, TooManyRulesError
+from descant.grammar.rules import TooLargeError
 from descant.grammar.turn import ANY_ARGUMENTS, Demand, text_to_calls, turn_grammar
 from descant.grammar.validation import Validator, check_input_grammar, lark_problem
 from descant.tokens import Constraint, Dialect, TokenTable
 
 _WRITERS = {"lark": write_lark, "gbnf": write_gbnf, "structural_tag": write_structural_tag}
 _LONGEST_SOURCE = 2_000_000
+_MOST_TOOLS = 1024
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,10 @@ def plan(
     demand = _demand(conversation)
     try:
         return _plan(json.dumps(msgspec.to_builtins(demand)), format, start, tokens, dialect)
-    except RecursionError:
-        raise _too_much(demand, "a schema nests too deeply") from None
-    except TooManyRulesError:
-        raise _too_much(demand, f"the schemas need more than {MAX_RULES:,} rules") from None
+    except (TooLargeError, RecursionError) as error:
+        problem = error if isinstance(error, TooLargeError) else "a schema nests too deeply"
+        param = "tools" if demand.tools else "response_format"
+        raise RequestError(f"no grammar can be built: {problem}", param=param) from None
 
 
 def _asks_for_anything(conversation: Conversation) -> bool:
@@ -57,6 +58,8 @@ def _asks_for_anything(conversation: Conversation) -> bool:
 def _demand(conversation: Conversation) -> Demand:
     """The part of a request that decides its grammar, checked."""
     names, choice = tuple(tool.name for tool in conversation.tools), conversation.tool_choice
+    if len(names) > _MOST_TOOLS:
+        raise RequestError(f"a grammar can hold at most {_MOST_TOOLS:,} tools, not {len(names):,}", param="tools")
     params = {name: f"tools[{position}]" for position, name in enumerate(names)}
     tools = (_followed(tool, params[tool.name], choice) for tool in conversation.callable_tools)
     if conversation.answer_schema is not None:
@@ -83,6 +86,8 @@ def _followed(tool: Tool, param: str, choice: ToolChoice) -> Tool:
 
 @lru_cache(maxsize=128)
 def _plan(encoded: str, format: Format, start: TurnStart, tokens: TokenTable, dialect: Dialect | None) -> Plan:
+    if len(encoded) > _LONGEST_SOURCE:
+        raise TooLargeError(f"the schemas are longer than {_LONGEST_SOURCE:,} characters")
     demand = msgspec.convert(json.loads(encoded), Demand)
     # Built for every engine, so that all of them refuse what no output could satisfy.
     grammar = turn_grammar(demand, format, start, Markers(format, tokens, sees_controls=dialect == "lark"))
@@ -90,14 +95,10 @@ def _plan(encoded: str, format: Format, start: TurnStart, tokens: TokenTable, di
         return _without_grammar(demand, format, start, dialect)
     source = _WRITERS[dialect](grammar)
     if len(source) > _LONGEST_SOURCE:
-        raise _too_much(demand, f"it would be longer than {_LONGEST_SOURCE:,} characters")
+        raise TooLargeError(f"it would be longer than {_LONGEST_SOURCE:,} characters")
     if dialect == "lark" and (problem := lark_problem(source)):
-        raise _too_much(demand, problem)
+        raise TooLargeError(problem)
     return Plan(Constraint(dialect, source))
-
-
-def _too_much(demand: Demand, problem: str) -> RequestError:
-    return RequestError(f"no grammar can be built: {problem}", param="tools" if demand.tools else "response_format")
 
 
 def _without_grammar(demand: Demand, format: Format, start: TurnStart, dialect: Dialect | None) -> Plan:

@@ -25,6 +25,7 @@ _KEYWORDS = {
     "array": {"items", "prefixItems", "additionalItems", "minItems", "maxItems"},
 }
 _READ = {"type", "enum", "const"}.union(*_KEYWORDS.values())
+_LARGEST_BUDGET = 200_000
 
 # The 29th of February is allowed in every year.
 _DATE = r"\d{4}-((0[1-9]|1[0-2])-(0[1-9]|[12]\d)|(0[13-9]|1[0-2])-30|(0[13578]|1[02])-31)"
@@ -135,7 +136,8 @@ class Document:
 
     def __init__(self, root: Any) -> None:
         self._resolve = Schema(root).resolve
-        self._budget = 1000 + 4 * len(json.dumps(root))
+        self._budget = min(1000 + 4 * len(json.dumps(root)), _LARGEST_BUDGET)
+        self._typed: dict[Hashable, tuple[list[JsonObject], list[Shape]]] = {}
 
     def shapes(self, *schemas: Any) -> list[Shape]:
         """What fits all of `schemas`."""
@@ -158,8 +160,15 @@ class Document:
             if unions:
                 waiting += [(parts, unions[1:], [option]) for option in reversed(unions[0])]
             else:
-                found += self._by_type(parts)
+                found += self._shapes_of(parts)
         return list(dict.fromkeys(found))
+
+    def _shapes_of(self, parts: list[JsonObject]) -> list[Shape]:
+        """Remembered, since many references can lead to one long enum. Holding the parts keeps their ids valid."""
+        if (key := tuple(map(id, parts))) not in self._typed:
+            self._typed[key] = parts, list(self._by_type(parts))
+            self._budget -= sum(len(part.get("enum", ())) for part in parts)
+        return self._typed[key][1]
 
     def _expand(self, nodes: list[Any]) -> list[JsonObject] | None:
         """These schemas and all that they include, once each. None if one of them allows nothing."""

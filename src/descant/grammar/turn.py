@@ -11,8 +11,9 @@ from descant.formats.patterns import split
 from descant.grammar.arguments import Syntax, syntax_of
 from descant.grammar.calls import Calls, triggers, unwrapped_starts
 from descant.grammar.markers import Markers
-from descant.grammar.nodes import EMPTY, NOTHING, Grammar, Node, Rules, choice, optional, repeat, sequence
+from descant.grammar.nodes import EMPTY, NOTHING, Grammar, Node, choice, optional, repeat, sequence
 from descant.grammar.readback import name_reads_back
+from descant.grammar.rules import Rules
 from descant.grammar.shapes import Document, FreeForm, Shape
 from descant.grammar.values import Json
 
@@ -94,7 +95,10 @@ class _Turn:
 
     def _answer(self, schema: JsonObject) -> Node:
         opener, closer = self._around(self._format.text[0])
-        value = Json(self._rules, self._not_in_text).value(Document(schema).shapes(schema))
+        # The parser drops a text's tags wherever they stand, and that would change a string.
+        ends = (self._markers.first(end) for pattern in self._format.text for end in split(pattern, "text"))
+        avoid = self._markers.avoiding([*self._not_in_text, *filter(self._markers.is_tag, ends)])
+        value = Json(self._rules, avoid).value(Document(schema).shapes(schema))
         if not self._rules.can_end(value):
             raise RequestError("no value fits this schema", param="response_format")
         return sequence(opener, value, self._markers.literal(closer))

@@ -18,6 +18,7 @@ _LONGEST_PROBLEM = 300
 _LONGEST_SCHEMA = 1_000_000
 _MOST_REFERENCES = 5000  # compiling a chain of them takes quadratic time
 _LARGEST_UNFOLDED = 5000
+_MOST_LARK_PARTS = 800
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 
 
@@ -89,6 +90,9 @@ def _describe(error: Exception) -> str:
 
 
 def check_input_grammar(grammar: InputGrammar, param: str) -> None:
+    # llguidance follows rules and brackets on the native stack, and ends the process if that overflows.
+    if grammar.syntax == "lark" and sum(map(grammar.definition.count, ":([{")) > _MOST_LARK_PARTS:
+        raise RequestError(f"a grammar may have at most {_MOST_LARK_PARTS} rules and brackets", param=param)
     if problem := _matcher(grammar).get_error():
         raise RequestError(f"not a valid {grammar.syntax} grammar: {_first_line(problem)}", param=param)
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any
 
 from descant.grammar import containers
@@ -13,7 +14,6 @@ from descant.grammar.nodes import (
     Lexeme,
     Literal,
     Node,
-    Rules,
     choice,
     lexeme,
     rebuild,
@@ -21,6 +21,7 @@ from descant.grammar.nodes import (
     sequence,
 )
 from descant.grammar.regexes import ANY_CHAR, any_word, holds, one_of, points, regex, without
+from descant.grammar.rules import Rules
 from descant.grammar.shapes import Shape
 
 _SHORT_ESCAPES = {"\\": "\\\\", "\b": "\\b", "\f": "\\f", "\n": "\\n", "\r": "\\r", "\t": "\\t"}
@@ -60,7 +61,7 @@ class Json:
         return lexeme(self._quoted(content.body), also, self.avoid)
 
     def key(self, name: str) -> Node:
-        return self.strings([name])
+        return lexeme(self._quoted(sequence(name)))
 
     def other_key(self, taken: list[str]) -> Node:
         if not taken:
@@ -161,6 +162,7 @@ def raw_word(words: list[str], avoid: tuple[str, ...]) -> Node:
     return lexeme(any_word(word for word in words if not any(marker in word for marker in avoid)))
 
 
+@lru_cache(maxsize=256)
 def _escaped(content: Node, quote: str) -> Node:
     escapes = _SHORT_ESCAPES | {quote: "\\" + quote}
 
