@@ -167,6 +167,11 @@ def test_a_spliced_prompt_holds_the_turn_and_then_what_followed_it(model, path, 
     assert [spliced.text.count(word) for word in ("USER1", "VALUE1", "RESULT1")] == [1, 1, 1]
 
 
+def test_the_end_of_a_users_message_is_not_taken_for_the_end_of_reasoning():
+    model = small_model((CORPUS / "templates/thinkingmachines-Inkling-2-Small.jinja").read_text(encoding="utf-8"))
+    assert model.render([say("user", "Hi")]).start == "turn"
+
+
 def test_a_template_that_is_not_for_chat_is_refused(tmp_path):
     source = (CORPUS / "templates/google-translategemma-4b-it.jinja").read_text(encoding="utf-8")
     with pytest.raises(ModelError, match="an ordinary conversation does not render"):

@@ -141,5 +141,7 @@ def _endings(format: Format) -> Iterator[tuple[str, TurnStart]]:
     endings: list[tuple[str, TurnStart]] = [(split(pattern, "text")[0], "text") for pattern in format.text]
     for pattern in format.reasoning:
         opener, closer = split(pattern, "reasoning")
-        endings += [(opener, "reasoning"), (closer, "answer")]
+        endings.append((opener, "reasoning"))
+        if all(closer != split(text, "text")[1] for text in format.text):  # else it may end the user's message
+            endings.append((closer, "answer"))
     return ((text.strip(), start) for text, start in endings if text.strip())
