@@ -104,6 +104,10 @@ def serve(
             show_default="a file in the state folder",
         ),
     ] = None,
+    record: Annotated[
+        Path | None, _state("A folder for a trace of each request, for `descant replay`.", metavar="DIR")
+    ] = None,
+    record_mb: Annotated[int, _state("The most that those traces take. The oldest go first.", min=1)] = 1024,
     log_level: Annotated[Literal["debug", "info", "warning", "error"], _state("The least that is logged.")] = "info",
     workers: Annotated[int, _limits("Processes that share the port.", min=1)] = 1,
     max_requests: Annotated[int, _limits("Requests at once in a worker. More get 429.")] = 2048,
@@ -136,6 +140,8 @@ def serve(
         store=store,
         retention_days=retention_days or None,
         seal_keys=_members(seal_key),
+        record=record,
+        record_bytes=record_mb << 20,
         reasoning_field=reasoning_field,
         reasoning_events=reasoning_events,
         heartbeat=heartbeat,

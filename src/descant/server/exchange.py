@@ -14,6 +14,7 @@ from descant.conversation import JsonObject
 from descant.errors import DescantError, RequestError
 from descant.generate import Job
 from descant.server.settings import Limits
+from descant.trace import layout
 
 logger = logging.getLogger("descant")
 
@@ -39,6 +40,7 @@ class Exchange:
         self.status: int | None = None  # once the response has begun
         self.error: DescantError | None = None
         self.job: Job | None = None
+        self.traced: layout.Request | None = None  # only while the server records
         self.first_token_at: float | None = None
         self._receive, self._send = receive, send
 

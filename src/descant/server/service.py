@@ -5,11 +5,13 @@ import logging
 import re
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from functools import partial
 from typing import TypeVar
 
-from descant.api import Encoder, Options, Request
+from msgspec.structs import replace
+
+from descant.api import ApiName, Encoder, Options, Request
 from descant.api.body import read_body
 from descant.api.seal import Sealer
 from descant.conversation import JsonObject
@@ -25,6 +27,7 @@ from descant.server.run import Run
 from descant.server.seal_key import default_seal_key
 from descant.server.settings import Settings
 from descant.store import Store, open_store
+from descant.trace import Recorder, Served, TraceFolder, layout
 
 T = TypeVar("T")
 
@@ -32,12 +35,18 @@ logger = logging.getLogger("descant")
 
 FAREWELL_SECONDS = 3  # for a run that is stopped to say so
 _INLINE_BYTES = 16384  # about a millisecond of work, below which a thread costs more than it saves
+_RECORDED: dict[str, ApiName] = {
+    "/v1/chat/completions": "chat",
+    "/v1/responses": "responses",
+    "/v1/messages": "messages",
+}
 
 
 @asynccontextmanager
 async def open_service(model: Model, engine: Engine, settings: Settings) -> AsyncIterator["Service"]:
     """Start the engine and open the store, and close both afterwards."""
     sealer = Sealer(settings.seal_keys or [default_seal_key()])
+    traces = settings.record and TraceFolder(settings.record, settings.record_bytes)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(engine.close)
         store = None
@@ -46,17 +55,27 @@ async def open_service(model: Model, engine: Engine, settings: Settings) -> Asyn
             stack.push_async_callback(store.close)
         info = await engine.start(model.tokens, model.encode)
         options = Options(sealer, settings.reasoning_field, settings.reasoning_events)
-        yield Service(settings, Generator(model, engine, info, settings.policy), engine, store, options)
+        policy, recorder = settings.policy, None
+        if traces:
+            policy = replace(policy, keep_steps=True)
+            recorder = stack.enter_context(closing(Recorder(traces, model, info.name, policy, options)))
+        yield Service(settings, Generator(model, engine, info, policy), engine, store, options, recorder)
 
 
 class Service:
     def __init__(
-        self, settings: Settings, generator: Generator, engine: Engine, store: Store | None, options: Options
+        self,
+        settings: Settings,
+        generator: Generator,
+        engine: Engine,
+        store: Store | None,
+        options: Options,
+        recorder: Recorder | None,
     ) -> None:
         self.settings, self.generator, self.store, self.options = settings, generator, store, options
         self.metrics = Metrics()
         self.started = int(time.time())
-        self._engine = engine
+        self._engine, self._recorder = engine, recorder
         self._occupied = 0
         self._runs: set[Run] = set()
         self._draining = False
@@ -83,7 +102,10 @@ class Service:
     async def read_json(self, exchange: Exchange) -> JsonObject:
         data = await exchange.read(self.settings.limits)
         exchange.size = len(data)
-        return await self.compute(exchange, lambda: read_body(data, self.settings.limits.max_depth))
+        body = await self.compute(exchange, lambda: read_body(data, self.settings.limits.max_depth))
+        if self._recorder and exchange.route in _RECORDED:
+            exchange.traced = layout.Request(_RECORDED[exchange.route], body)
+        return body
 
     async def compute(self, exchange: Exchange, work: Callable[[], T]) -> T:
         """Work on a large request goes to a thread, so that other streams keep flowing."""
@@ -114,6 +136,9 @@ class Service:
         self.metrics.observe(exchange, ended)
         self.metrics.observe_history(self.generator.history.counts)
         log_request(exchange, ended)
+        if self._recorder and exchange.traced:
+            served = Served(exchange.id, exchange.traced, exchange.started, ended, exchange.job, exchange.error)
+            self._recorder.record(served)
 
     async def drain(self) -> None:
         """Let the requests at work finish. Those that cannot in time end with an error."""

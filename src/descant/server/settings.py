@@ -1,6 +1,7 @@
 """What an operator can say about the server. Each field is also an option of `descant serve`."""
 
 import ipaddress
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
@@ -39,6 +40,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     store: str | None = None  # a path, a URL or "none"; by default a file in the user's state folder
     retention_days: float | None = 30
     seal_keys: tuple[str, ...] = ()  # by default a key in the user's state folder
+    record: Path | None = None  # a folder for a trace of each request
+    record_bytes: int = 1 << 30
 
     reasoning_field: Literal["reasoning", "reasoning_content"] = "reasoning"
     reasoning_events: Literal["openai", "open-responses"] = "openai"

@@ -15,6 +15,7 @@ from descant.server.exchange import Exchange
 from descant.server.routes.replies import reply
 from descant.server.service import Service
 from descant.store import Store
+from descant.trace import layout
 
 
 @dataclass(frozen=True)
@@ -77,8 +78,11 @@ async def _read(service: Service, exchange: Exchange, body: JsonObject) -> _Turn
     items = await _without_references(store, exchange.owner, links.items)
     if history or items != links.items:
         exchange.size = len(encode([history, items]))
+    stored = store is not None and links.store is not False
+    if exchange.traced:
+        exchange.traced.resolved = layout.Resolved(history, None if items == links.items else items, stored)
     links = Links(items, links.previous_response_id or None, links.store, links.background)
-    resolved = body | {"input": items, "store": store is not None and links.store is not False}
+    resolved = body | {"input": items, "store": stored}
     return _Turn(
         await service.compute(exchange, lambda: responses.read(resolved, service.options, history)), links, history
     )

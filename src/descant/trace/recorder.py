@@ -1,0 +1,108 @@
+"""Writes a trace of each request that is over. It works in a thread, and nothing here can fail a request."""
+
+import logging
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from importlib.metadata import version
+
+import msgspec
+from msgspec.structs import replace
+
+from descant.api import Options
+from descant.errors import DescantError
+from descant.formats import format_to_toml
+from descant.generate import Job, Policy, Turn
+from descant.model import Model
+from descant.trace import convert, layout
+from descant.trace.folder import TraceFolder, file_name
+from descant.trace.redact import redacted
+
+logger = logging.getLogger("descant")
+
+_MOST_WAITING = 1024  # a stalled disk must not fill the memory
+
+
+@dataclass(frozen=True)
+class Served:
+    """A request that is over. `started` and `ended` are on the monotonic clock."""
+
+    id: str
+    request: layout.Request
+    started: float
+    ended: float
+    job: Job | None
+    error: DescantError | None
+    now: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+
+class Recorder:
+    """Jobs must come from a Generator whose policy has `keep_steps`."""
+
+    def __init__(self, folder: TraceFolder, model: Model, engine: str, policy: Policy, options: Options) -> None:
+        self._folder, self._tokens, self._policy = folder, model.tokens, policy
+        self._format = format_to_toml(model.format)
+        self._server = layout.Server(
+            version("descant"), model.name, engine, options.reasoning_field, options.reasoning_events
+        )
+        self._writer = ThreadPoolExecutor(1, "descant-record")
+        self._places = threading.Semaphore(_MOST_WAITING)
+
+    def record(self, served: Served) -> None:
+        if self._places.acquire(blocking=False):
+            self._writer.submit(self._write, served)
+        else:
+            logger.warning("%s: no trace was written: %d others are waiting for the disk", served.id, _MOST_WAITING)
+
+    def close(self) -> None:
+        """Waits for the traces that are not yet written."""
+        self._writer.shutdown()
+
+    def _write(self, served: Served) -> None:
+        try:
+            self._folder.add(file_name(served.now, served.id), msgspec.json.encode(self._trace(served)) + b"\n")
+        except OSError as error:
+            logger.warning("%s: no trace was written: %s", served.id, error)
+        except Exception:
+            logger.exception("%s: no trace was written", served.id)
+        finally:
+            self._places.release()
+
+    def _trace(self, served: Served) -> layout.Trace:
+        seconds = served.ended - served.started
+        return layout.Trace(
+            descant_trace=layout.VERSION,
+            id=served.id,
+            time=(served.now - timedelta(seconds=seconds)).isoformat(timespec="milliseconds"),
+            seconds=round(seconds, 4),
+            server=self._server,
+            request=_without_secrets(served.request),
+            error=convert.save_error(served.error) if served.error else None,
+            generation=self._generation(served.job, served.started) if served.job else None,
+        )
+
+    def _generation(self, job: Job, started: float) -> layout.Generation:
+        choices = [_choice(turn, started) for turn in job.turns]
+        used = set(job.prompt.token_ids).union(*(batch.ids for choice in choices for batch in choice.batches))
+        conversation = job.turns[0].conversation
+        rules = layout.Rules(
+            max_tokens=conversation.sampling.max_tokens or 0,
+            thinking_budget=conversation.thinking_budget,
+            whole_calls=conversation.whole_calls,
+            strict_tools=[tool.name for tool in conversation.tools if tool.strict],
+            max_held_tokens=self._policy.max_held_tokens,
+        )
+        vocabulary = convert.save_vocabulary(self._tokens, used)
+        return layout.Generation(self._format, vocabulary, job.prompt.token_ids, job.prompt.start, rules, choices)
+
+
+def _choice(turn: Turn, started: float) -> layout.Choice:
+    batches = [convert.save_step(step, started) for step in turn.steps or ()]
+    return layout.Choice(batches, convert.save_events(turn.parsed), convert.save_reply(turn.reply))
+
+
+def _without_secrets(request: layout.Request) -> layout.Request:
+    if resolved := request.resolved:
+        resolved = replace(resolved, history=redacted(resolved.history), input=redacted(resolved.input))
+    return layout.Request(request.api, redacted(request.body), resolved)
