@@ -93,8 +93,11 @@ def _read_call(reader: _Reader, spelling: CallSpelling, name: str) -> tuple[str,
     ]
     if _framing(arguments[0]) != _framing(spelling.argument):
         raise _Mismatch
-    tail = m.trailing_space(arguments[-1]).removeprefix(m.trailing_space(arguments[0])) if after.strip() else ""
-    return head + "{arguments}" + tail + reader.read(after, name=name), arguments[0]
+    between, last = map(m.trailing_space, arguments)
+    indent = between.rpartition("\n")[2] if "\n" in between else ""
+    tail = last.removeprefix(between.removesuffix(indent)) if after.strip() else ""
+    call = head.removesuffix(indent) + "{arguments}" + tail + reader.read(after, name=name)
+    return call, indent + arguments[0].removesuffix(indent)
 
 
 def _framing(argument: str) -> tuple[str, str]:

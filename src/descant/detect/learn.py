@@ -24,6 +24,7 @@ from descant.formats.patterns import fill, split
 
 _CORE = re.compile(r"((?:\{id\}(?:(?!\{name\}).)*)?\{name\}(?:(?!\{name\}).)*?\{arguments\})", re.DOTALL)
 _OBJECT = re.compile(r'(\{\s*"(?:[^{}]|\{\w+\})*\{arguments\}(?:[^{}]|\{\w+\})*\})')
+_COUNTER = re.compile(r"\{(id|index|number)\}")
 _NUMBERING = {("0", "1"): "{index}", ("1", "2"): "{number}"}
 
 
@@ -74,7 +75,7 @@ def _factor(spelling: CallSpelling, text: str, frame: Frame) -> CallSpelling:
     is_object = len(parts) > 1 and "{name}" in parts[1]
     if not is_object:
         parts = _CORE.split(text)
-    if len(parts) == 3:
+    if len(parts) == 3 and text.count("{arguments}") == 1:
         before, call, after = parts
         if before.rstrip().endswith("[") and after.lstrip().startswith("]"):
             return replace(spelling, wrapper=f"{before}{{calls}}{after}", call=call, separator=", ")
@@ -108,9 +109,12 @@ def _each_wrapped(spelling: CallSpelling, before: str, after: str, is_object: bo
     """Markers on lines of their own, or around a JSON object, are a wrapper. Others are part of the call."""
     lead = trail = ""
     if not is_object:
-        lead, trail = before.rpartition("\n")[2], re.match(r"\s*.*", after)[0]  # type: ignore[index]
-        if not lead or not before.removesuffix(lead).strip() or not after.removeprefix(trail).strip():
-            lead, trail = before, after
+        lead, trail = before.rpartition("\n")[2], m.leading_space(after) + after.lstrip().partition("\n")[0]
+    opener, closer = before.removesuffix(lead).strip(), after.removeprefix(trail).strip()
+    # A wrapper is the same for every call, and its two ends can be told apart, as those of a code fence cannot.
+    is_unclear = _COUNTER.search(opener + closer) or (closer and opener.startswith(closer))
+    if is_unclear or not (is_object or (lead and opener and closer)):
+        lead, trail = before, after
     wrapper = f"{before.removesuffix(lead)}{{call}}{after.removeprefix(trail)}"
     return replace(spelling, wrapper="{calls}" if wrapper == "{call}" else wrapper, call=lead + spelling.call + trail)
 

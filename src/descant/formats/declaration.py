@@ -14,11 +14,12 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 from descant.errors import FormatError
-from descant.formats.patterns import fill, literals, require, split
+from descant.formats.patterns import fill, literals, require, require_fixed, split
 
 Syntax: TypeAlias = Literal["json", "tags", "nested", "python", "gemma"]
 
 THINK = "<think>{reasoning}</think>"
+_TYPES = ("string", "integer", "number", "boolean", "null", "array", "object", "*")
 
 
 class _Declaration(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True, cache_hash=True):
@@ -62,8 +63,14 @@ class CallSpelling(_Declaration, frozen=True, kw_only=True):
             raise FormatError('argument: only for syntax = "tags" or "nested"')
         if self.escape:
             require("escape", self.escape, ("value",))
-        if self.syntax == "gemma" and not self.quote:
+        if self.syntax == "gemma" and not self.quote.strip():
             raise FormatError('quote: required for syntax = "gemma"')
+        if self.syntax == "python" and self.quote not in ("", "'", '"'):
+            raise FormatError("quote: a Python string is quoted with ' or \"")
+        for json_type, _ in self.types:
+            if json_type not in _TYPES:
+                raise FormatError(f"types: expected one of {', '.join(_TYPES)}, not {json_type!r}")
+        require_fixed(separator=self.separator, gap=self.gap, item=self.item, quote=self.quote)
 
     @property
     def wraps_each(self) -> bool:
@@ -102,6 +109,14 @@ class Header(_Declaration, frozen=True, kw_only=True):
     text_channels: tuple[str, ...] = ("commentary", "final")
     code_tools: tuple[str, ...] = ("python",)  # their body is code, not arguments
 
+    def __post_init__(self) -> None:
+        for key in ("start", "channel", "constrain", "message", "recipient"):
+            if not getattr(self, key).strip():
+                raise FormatError(f"{key}: must not be blank")
+        for key in ("ends", "reasoning_channels", "text_channels"):
+            if not getattr(self, key) or not all(word.strip() for word in getattr(self, key)):
+                raise FormatError(f"{key}: at least one is required, and none may be blank")
+
 
 class Format(_Declaration, frozen=True, kw_only=True):
     """How a family of models writes a turn."""
@@ -137,6 +152,7 @@ class Format(_Declaration, frozen=True, kw_only=True):
             require("text", pattern, ("text",))
         if self.preamble:
             require("preamble", self.preamble, ("text",))
+        require_fixed(joiner=self.joiner, opening=self.opening, closing=self.closing)
         if not all(marker.strip() for marker in self.stop):
             raise FormatError("stop: a marker must not be blank")
 

@@ -40,3 +40,10 @@ def require(key: str, pattern: str, needed: Collection[str], optional: Collectio
         if name not in needed and name not in optional:
             allowed = ", ".join(f"{{{name}}}" for name in (*needed, *optional))
             raise FormatError(f"{key}: {{{name}}} has no meaning here; use {allowed}")
+
+
+def require_fixed(**texts: str) -> None:
+    """Check that keys which take no placeholder have none."""
+    for key, text in texts.items():
+        if found := PLACEHOLDER.search(text):
+            raise FormatError(f"{key}: {found[0]} has no meaning here; this key takes fixed text")
