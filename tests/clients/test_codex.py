@@ -1,0 +1,149 @@
+import json
+import logging
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.clients.manual import example
+from tests.clients.programs import run_agent
+from tests.clients.stage import ANSWER, ENGINE_FAILURE, QUESTION, REASONING
+from tests.support.server import wait_for
+
+pytestmark = pytest.mark.clients
+
+PROVIDER = "model_providers.descant"
+SETTINGS = {
+    "check_for_update_on_startup": False,
+    "analytics.enabled": False,
+    "feedback.enabled": False,
+    "features.plugins": False,
+    "features.apps": False,
+    "sandbox_mode": "workspace-write",
+    f"{PROVIDER}.stream_max_retries": 0,
+}
+BEFORE = 'def greet():\n    return "hello"\n'
+AFTER = 'def greet():\n    return "hei\\n" + "på deg 👋"\n'
+PATCH = """\
+*** Begin Patch
+*** Update File: greet.py
+@@ def greet():
+-    return "hello"
++    return "hei\\n" + "på deg 👋"
+*** End Patch
+"""
+
+
+class Codex:
+    def __init__(self, folder):
+        self.home, self.project = folder / "home", folder / "project"
+        self.home.mkdir()
+        self.project.mkdir()
+
+    def run(self, stage, settings=None, *, resume=False):
+        (self.home / "config.toml").write_text(example("Codex", "toml", stage.url))
+        (self.home / "models.json").write_text(example("Codex", "json", stage.url))
+        options = [f"--config={key}={json.dumps(value)}" for key, value in (SETTINGS | (settings or {})).items()]
+        command = ["codex", *options, "exec", "--json", "--skip-git-repo-check", *["resume", "--last"] * resume]
+        return run_agent([*command, QUESTION], self.project, CODEX_HOME=str(self.home))
+
+
+@pytest.fixture
+def codex(tmp_path):
+    return Codex(tmp_path)
+
+
+def items(outcome, kind):
+    finished = (event["item"] for event in outcome.events if event["type"] == "item.completed")
+    return [item for item in finished if item["type"] == kind]
+
+
+def answer(outcome):
+    assert (outcome.status, outcome.events[-1]["type"]) == (0, "turn.completed")
+    return items(outcome, "agent_message")[-1]["text"]
+
+
+def failure(outcome):
+    assert (outcome.status, outcome.events[-1]["type"]) == (1, "turn.failed")
+    return outcome.events[-1]["error"]["message"]
+
+
+def test_edits_a_file_through_apply_patch(stage, codex):
+    (codex.project / "greet.py").write_text(BEFORE)
+    stage.play_tool_loop("apply_patch", {"input": PATCH})
+    outcome = codex.run(stage)
+    assert answer(outcome) == ANSWER
+    assert (codex.project / "greet.py").read_text() == AFTER
+    assert [change["status"] for change in items(outcome, "file_change")] == ["completed"]
+    assert items(outcome, "reasoning")[0]["text"] == REASONING
+    stage.check_second_prompt("M greet.py")
+
+
+@pytest.mark.parametrize("model", ["local", "not-in-the-catalog"])
+def test_runs_a_command(stage, codex, model):
+    stage.play_tool_loop("exec_command", {"cmd": 'echo "sleet on day $((6 * 7))" | tee -a runs', "login": False})
+    assert answer(codex.run(stage, {"model": model})) == ANSWER
+    assert (codex.project / "runs").read_text() == "sleet on day 42\n"
+    stage.check_second_prompt("sleet on day 42")
+
+
+def test_calls_a_tool_in_a_namespace(stage, codex, tmp_path):
+    calls, arguments = tmp_path / "calls", {"postcode": "9008", "days": 3}
+    server = {
+        "command": sys.executable,
+        "args": [str(Path(__file__).with_name("mcp_server.py")), str(calls)],
+        "required": True,
+        "default_tools_approval_mode": "approve",
+    }
+    stage.play_tool_loop("mcp__weather__forecast", arguments)
+    assert answer(codex.run(stage, {f"mcp_servers.weather.{key}": value for key, value in server.items()})) == ANSWER
+    assert "mcp__weather__forecast" in stage.prompts[0]
+    assert [json.loads(line) for line in calls.read_text().splitlines()] == [arguments]
+    stage.check_second_prompt("sleet until Tuesday")
+
+
+def test_resumes_a_thread(stage, codex):
+    stage.play(stage.answering(), stage.answering("As I said."))
+    assert answer(codex.run(stage)) == ANSWER
+    assert answer(codex.run(stage, resume=True)) == "As I said."
+    assert [prompt.count(ANSWER) for prompt in stage.prompts] == [0, 1]
+
+
+def test_falls_back_from_websockets_at_once(stages, codex, caplog):
+    def statuses():
+        return [json.loads(line.message)["status"] for line in caplog.records if line.name == "descant.requests"]
+
+    caplog.set_level(logging.INFO, "descant.requests")
+    stage = stages()
+    stage.play(stage.answering())
+    assert answer(codex.run(stage, {f"{PROVIDER}.supports_websockets": True})) == ANSWER
+    wait_for(lambda: 200 in statuses())
+    assert statuses() == [426, 200]
+
+
+def test_heartbeats_keep_the_idle_timer_quiet(stages, codex):
+    def run_with_slow_engine(heartbeat):
+        stage = stages(heartbeat=heartbeat)
+        stage.play(stage.answering(), batch_size="all", delay=4)
+        return codex.run(stage, {f"{PROVIDER}.stream_idle_timeout_ms": 2000})
+
+    assert answer(run_with_slow_engine(heartbeat=0.2)) == ANSWER
+    assert "idle timeout" in failure(run_with_slow_engine(heartbeat=60))
+
+
+def test_a_failure_inside_a_patch_changes_no_file(stages, codex):
+    (codex.project / "greet.py").write_text(BEFORE)
+    stage = stages()
+    stage.play_until(stage.calling("apply_patch", {"input": PATCH}), '"}')  # the patch itself is all there
+    assert ENGINE_FAILURE in failure(codex.run(stage))
+    assert (codex.project / "greet.py").read_text() == BEFORE
+
+
+def test_half_an_answer_is_not_taken_for_success(stages, codex):
+    stage = stages()
+    stage.play_until(stage.answering(), "and sleet")
+    assert ENGINE_FAILURE in failure(codex.run(stage))
+
+
+def test_context_overflow_is_recognised(stages, codex):
+    assert "ran out of room in the model's context window" in failure(codex.run(stages(context_length=32)))
