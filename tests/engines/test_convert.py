@@ -2,6 +2,7 @@ import asyncio
 import json
 import random
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -31,7 +32,19 @@ def test_weights_are_converted_once_with_progress_and_again_when_they_change(tmp
     assert (converted(folder), capsys.readouterr().err) == (first, "")
     second = converted(tiny_llama(tmp_path / "tiny", rope_theta=500.0))
     assert first.read_bytes() != second.read_bytes()
-    assert set(own_cache.glob("*/*")) == {first, second}
+    assert set(own_cache.glob("*/*.gguf")) == {first, second}
+
+
+def test_conversions_at_once_share_one_result_and_replace_a_killed_ones_draft(tmp_path, capsys):
+    folder = tiny_llama(tmp_path / "tiny")
+    target = converted(folder)
+    whole = target.read_bytes()
+    draft = target.rename(target.with_suffix(".partial"))
+    draft.write_bytes(whole * 2)
+    capsys.readouterr()
+    with ThreadPoolExecutor() as threads:
+        assert set(threads.map(converted, [folder] * 3)) == {target}
+    assert (target.read_bytes(), draft.exists(), capsys.readouterr().err.count("Converting")) == (whole, False, 1)
 
 
 @pytest.mark.parametrize(
@@ -50,7 +63,7 @@ def test_weights_are_converted_once_with_progress_and_again_when_they_change(tmp
 def test_what_would_be_converted_wrongly_is_refused(tmp_path, own_cache, settings, message):
     with pytest.raises(ModelError, match=message):
         converted(tiny_llama(tmp_path / "tiny", **settings))
-    assert not list(own_cache.glob("*/*"))
+    assert {path.suffix for path in own_cache.glob("*/*")} <= {".lock"}
 
 
 def test_missing_and_damaged_weights(tmp_path):

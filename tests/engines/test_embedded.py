@@ -6,13 +6,13 @@ import select
 import subprocess
 import sys
 from contextlib import aclosing
-from pathlib import Path
 
 import pytest
 
 from descant.engines import EngineOptions, embedded, open_engine
 from descant.engines.client import Client
 from descant.engines.convert import converted
+from descant.engines.room import Room
 from descant.errors import EngineError, MissingExtraError, ModelError, SetupError
 from descant.tokens import Constraint
 from tests.engines.driving import complete, request, started, until
@@ -54,6 +54,40 @@ def test_a_crash_fails_the_running_request_and_the_next_one_works(gguf, caplog):
 
     asyncio.run(scenario())
     assert "ended with status -9" in caplog.text
+
+
+def test_requests_that_do_not_fit_together_take_turns(gguf):
+    async def scenario():
+        async with started(opened(gguf, context_length=512), TOKENS, encode) as engine:
+            outputs = (complete(engine, [65 + n] * 300, max_tokens=20, logit_bias={97: 100}) for n in range(4))
+            assert [output.ids for output in await asyncio.gather(*outputs)] == [[97] * 20] * 4
+            for n in range(10):  # llama.cpp takes a moment to notice that a request was left
+                async with aclosing(engine.generate(request([65 + n] * 300, logit_bias={97: 100}))) as stream:
+                    await anext(stream)
+                    await anext(stream)
+
+    asyncio.run(scenario())
+
+
+def test_room_is_lent_in_order_and_given_back():
+    async def scenario():
+        room, entered = Room(10), []
+
+        async def borrow(tokens, patience=20):
+            async with room.reserve(tokens, patience):
+                entered.append(tokens)
+
+        async with room.reserve(6, 1):
+            await borrow(4)
+            with pytest.raises(EngineError, match="kept the engine busy"):
+                await borrow(5, 0.01)
+            waiting = asyncio.gather(borrow(99), borrow(1))
+            await asyncio.sleep(0.01)
+            assert entered == [4]
+        await waiting
+        assert entered == [4, 99, 1]
+
+    asyncio.run(scenario())
 
 
 def test_the_child_serves_only_its_parent(gguf):
@@ -102,7 +136,7 @@ def test_weights_of_another_vocabulary_are_refused_and_leave_no_child(gguf):
 
 
 def test_a_damaged_file_is_explained(gguf):
-    Path(gguf).write_bytes(gguf.read_bytes()[:-5000])
+    gguf.write_bytes(gguf.read_bytes()[:-5000])
     with pytest.raises(ModelError, match=r"(?s)could not load .*corrupted or incomplete"):
         asyncio.run(opened(gguf).start(TOKENS, encode))
 

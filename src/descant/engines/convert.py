@@ -5,8 +5,7 @@ import hashlib
 import math
 import os
 import re
-import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from typing import NamedTuple
 import gguf
 import ml_dtypes  # noqa: F401  (importing it teaches numpy bfloat16)
 import numpy as np
+from filelock import FileLock
 from numpy.typing import NDArray
 from rich.console import Console
 from rich.progress import track
@@ -58,15 +58,26 @@ def converted(source: str) -> Path:
         return target
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix="partial-") as scratch:
-            draft = Path(scratch, target.name)
-            _write(draft, config, folder / "tokenizer.json", _plan(shards, config), label)
-            draft.replace(target)
+        with FileLock(target.with_suffix(".lock")):
+            if not target.is_file():  # or another process has made it meanwhile
+                with _draft_of(target) as draft:
+                    _write(draft, config, folder / "tokenizer.json", _plan(shards, config), label)
     except OSError as error:
         raise ModelError(f"cannot convert {source} into {target.parent}: {error.strerror or error}") from None
     except SafetensorError as error:
         raise ModelError(f"the weights of {source} are damaged: {error}") from None
     return target
+
+
+@contextlib.contextmanager
+def _draft_of(target: Path) -> Iterator[Path]:
+    """Always the same file, so that what a killed conversion leaves behind is written over by the next."""
+    draft = target.with_suffix(".partial")
+    try:
+        yield draft
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _shard_names(folder: Path) -> list[str]:

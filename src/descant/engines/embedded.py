@@ -10,19 +10,20 @@ import re
 import secrets
 import sys
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import ClassVar
 
 from descant import hub
 from descant.engines import embedded_child
-from descant.engines.base import EngineInfo, EngineRequest
+from descant.engines.base import Batch, EngineInfo, EngineRequest
 from descant.engines.client import Client
 from descant.engines.llamacpp import LlamaCpp
 from descant.engines.options import DEFAULT_CONTEXT_LIMIT, EngineOptions
 from descant.engines.pool import Member
 from descant.engines.remote import RemoteEngine
+from descant.engines.room import Room
 from descant.errors import EngineError, MissingExtraError, ModelError
 from descant.tokens import Dialect, TokenTable
 
@@ -47,10 +48,12 @@ class EmbeddedEngine(RemoteEngine):
         self._client = Client("http://127.0.0.1", key)  # the child chooses the port
         super().__init__([_Embedded(self._client, model, options)], options)
         self.weights = _weights(model)
+        context_length = options.context_length or min(_trained_context(self.weights), DEFAULT_CONTEXT_LIMIT)
+        self._room = Room(context_length)
         self._settings = {
             "path": str(self.weights.absolute()),
             "key": key,
-            "context_length": options.context_length or min(_trained_context(self.weights), DEFAULT_CONTEXT_LIMIT),
+            "context_length": context_length,
             "parallel": options.parallel,
             "threads": options.threads or _allotted_cores(),
             "gpu_layers": options.gpu_layers,
@@ -77,22 +80,35 @@ class EmbeddedEngine(RemoteEngine):
         self._supervisor = asyncio.create_task(self._supervise(output))
         return await super().start(tokens, encode)
 
+    async def generate(self, request: EngineRequest) -> AsyncGenerator[Batch, None]:
+        """A request waits until the context has room for its prompt and its longest answer."""
+        tokens = len(request.prompt_ids) + (request.sampling.max_tokens or 0)
+        async with (
+            self._room.reserve(tokens, self._options.first_token_timeout),
+            contextlib.aclosing(super().generate(request)) as batches,
+        ):
+            async for batch in batches:
+                if batch.ending is not None:
+                    break
+                yield batch
+        yield batch
+
     async def close(self) -> None:
         if self._supervisor is not None:
             self._supervisor.cancel()
             await asyncio.gather(self._supervisor, return_exceptions=True)
         await super().close()
+        self._loaded.set()  # so that requests waiting for a restart fail now
         await self._end_child()
 
-    async def _choose(self, request: EngineRequest, tried: Sequence[Member]) -> Member:
+    async def _pause(self, tried: Sequence[Member]) -> None:
         """A request that arrives during a restart waits for it."""
-        member = await super()._choose(request, tried)
+        await super()._pause(tried)
         try:
             async with asyncio.timeout(self._options.start_timeout):
                 await self._loaded.wait()
         except TimeoutError:
             raise EngineError("the embedded engine has crashed and is not back yet") from None
-        return member
 
     async def _launch(self) -> asyncio.StreamReader:
         """Start a child and wait until it has loaded the model. Returns its output, which ends when it does."""

@@ -11,6 +11,7 @@ import threading
 import time
 
 READY = "descant-engine-at "
+_PROMPT_CACHE_MIB = 2048  # llama.cpp would let it grow to 8 GiB
 _LOG_SECONDS = 0.3  # the cause of a failure is only in llama.cpp's log, which a thread of its own writes
 
 
@@ -32,6 +33,7 @@ def main() -> None:
     params.use_jinja, params.chat_template = False, "chatml"
     # One shared cache: otherwise each slot gets only its fraction of the context.
     params.n_ctx, params.n_parallel, params.kv_unified = settings["context_length"], settings["parallel"], True
+    params.cache_ram_mib = _PROMPT_CACHE_MIB
     if settings["threads"] is not None:
         params.cpuparams.n_threads = params.cpuparams_batch.n_threads = settings["threads"]
     if settings["gpu_layers"] is not None:

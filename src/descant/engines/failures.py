@@ -11,13 +11,14 @@ from descant.conversation import Sampling
 from descant.errors import ContextOverflowError, DescantError, EngineError, RequestError
 
 _OVERFLOW = re.compile(r"(?:context|allowed|model) (?:length|size)(?:(?: is| of)? \(?(\d{1,9}))?", re.IGNORECASE)
+_FULL = re.compile(r"context size|kv cache", re.IGNORECASE)
 _CAUSES = (
     (
-        re.compile(r"grammar|structur(?:ed_outputs|al_tag)|(?:invalid|for) format", re.IGNORECASE),
+        re.compile(r"grammar|structur(?:ed_outputs|al_tag)|invalid format", re.IGNORECASE),
         "it cannot use the grammar",
     ),
     (re.compile(r"out of vocab|invalid tokens", re.IGNORECASE), "its vocabulary is not this model's"),
-    (re.compile(r"context size|kv cache", re.IGNORECASE), "the running requests have filled its context"),
+    (_FULL, "the running requests have filled its context"),
     (re.compile(r"out of memory|more system memory", re.IGNORECASE), "it is out of memory"),
 )
 _STATUS_CAUSES = {401: "it refused the key", 403: "it refused the key", 404: "it has no such model or route"}
@@ -51,7 +52,7 @@ class Refusal(Exception):
             return RequestError("the engine does not accept this value", param=param)
         causes = (cause for pattern, cause in _CAUSES if pattern.search(message))
         cause = _STATUS_CAUSES.get(status or 0) or next(causes, "its log says why")
-        kind = UnavailableError if status in (429, 502, 503, 504) else EngineError
+        kind = UnavailableError if status in (429, 502, 503, 504) or _FULL.search(message) else EngineError
         return kind(f"the engine failed the request{f' with status {status}' if status else ''}: {cause}")
 
 

@@ -46,7 +46,8 @@ class RemoteEngine:
         accepted = streaming = False
         now, token_timeout = asyncio.get_running_loop().time, self._options.token_timeout
         while True:
-            member, exchange = await self._choose(request, tried), None
+            await self._pause(tried)
+            member, exchange = self._pool.choose(request.affinity, tried), None
             tried.append(member)
             member.running += 1
             try:
@@ -79,10 +80,9 @@ class RemoteEngine:
     async def close(self) -> None:
         await self._pool.close()
 
-    async def _choose(self, request: EngineRequest, tried: Sequence[Member]) -> Member:
+    async def _pause(self, tried: Sequence[Member]) -> None:
         if tried and not self._pool.has_other(tried):
             await asyncio.sleep(_RETRY_PAUSE_SECONDS)
-        return self._pool.choose(request.affinity, tried)
 
     async def _send(self, adapter: Adapter, request: EngineRequest) -> Exchange:
         first, later = self._options.first_token_timeout, self._options.token_timeout
