@@ -6,10 +6,11 @@ from functools import cached_property
 from descant.events import CallStatus, Repair
 from descant.formats import CallSpelling, Format
 from descant.parse.boundary import Boundary
+from descant.parse.choices import Choice, Kind, Option, Run
 from descant.parse.literals import BROKEN, JSON, PYTHON, WHOLE, Dialect, LiteralReader, Outcome, whole_json
 from descant.parse.marks import CUT, STOP, Marks, without_surrogates
 from descant.parse.nested import NestedPhrases, NestedReader
-from descant.parse.phrases import Choice, Kind, Option, Run, either, exact
+from descant.parse.phrases import either, exact
 from descant.parse.raw_values import read_raw_value
 from descant.parse.scanner import Scanner, Sink, Step
 from descant.parse.tags import TagPhrases, TagReader
@@ -110,7 +111,9 @@ class Arguments:
 
         def copy(sink: Sink) -> Step[bool]:
             found = yield from scanner.copy(dialect.raw_string, sink)
-            return found.kind is Kind.CLOSER and bool(scanner.consume(found))
+            if found.kind is Kind.CLOSER:
+                scanner.consume(found)
+            return found.kind is Kind.CLOSER
 
         def untyped(key: str) -> Step[bool]:
             return read_raw_value(scanner, dialect.raw_string, schema.member(key).types(), PYTHON, self._sink, copy)

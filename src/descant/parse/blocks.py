@@ -1,7 +1,7 @@
 """Turns what the readers write into well-formed events."""
 
 from collections.abc import Callable, Iterable
-from secrets import token_hex
+from os import urandom
 
 from descant import events as ev
 from descant.parse.scanner import Sink
@@ -58,7 +58,7 @@ class Blocks:
 
     def start_call(self, name: str) -> None:
         if not self.muted:
-            self._start(ev.CallStart(self.calls, f"call_{token_hex(12)}", name), ev.ArgumentsDelta)
+            self._start(ev.CallStart(self.calls, f"call_{urandom(12).hex()}", name), ev.ArgumentsDelta)
             self.calls += 1
 
     def arguments(self, text: str) -> None:
@@ -80,7 +80,8 @@ class Blocks:
             self._end(ev.TextEnd(status))
 
     def drain(self) -> list[ev.Event]:
-        self._flush()
+        if self._pieces:
+            self._flush()
         events, self._events = self._events, []
         return events
 

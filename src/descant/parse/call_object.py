@@ -6,10 +6,11 @@ from descant.events import Repair
 from descant.parse.arguments import ArgumentPhrases, Arguments
 from descant.parse.blocks import Blocks
 from descant.parse.call_phrases import Head
+from descant.parse.choices import Choice, Found
 from descant.parse.literals import LiteralReader
 from descant.parse.loose import QUOTE, spaced
 from descant.parse.marks import CUT, SURROGATES, without_surrogates
-from descant.parse.phrases import SPACE, Choice, Found, ahead, chars, exact, field, one_of, seq
+from descant.parse.phrases import SPACE, ahead, chars, exact, field, one_of, seq
 from descant.parse.scanner import DISCARD, Scanner, Sink, Step
 from descant.parse.toolset import Name, Toolset
 

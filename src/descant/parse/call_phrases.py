@@ -9,26 +9,11 @@ from descant.formats import CallSpelling, Format
 from descant.formats.patterns import fill, literals, split
 from descant.parse.arguments import ArgumentPhrases
 from descant.parse.boundary import Boundary
+from descant.parse.choices import Choice, Kind, Option
 from descant.parse.literals import BARE_KEY
 from descant.parse.loose import QUOTE, any_of, loosely, markers_in, spaced
 from descant.parse.marks import STOP, Marks
-from descant.parse.phrases import (
-    EMPTY,
-    END,
-    NOTHING,
-    SPACE,
-    Choice,
-    Kind,
-    Option,
-    Phrase,
-    ahead,
-    chars,
-    either,
-    exact,
-    maybe,
-    one_of,
-    seq,
-)
+from descant.parse.phrases import EMPTY, END, NOTHING, SPACE, Phrase, ahead, chars, either, exact, maybe, one_of, seq
 
 _MEMBER_ROLES = {"name": "{name}", "arguments": "{arguments}", "parameters": "{arguments}", "type": "", "id": ""}
 _BETWEEN_TAGS = re.compile(r"(?<=[>`])\s*(?=<)")
@@ -49,6 +34,7 @@ class Shape:
         self.is_list = before.rstrip().endswith("[") and after.lstrip().startswith("]")
         self.wrapper_opener = before.rstrip()[:-1] if self.is_list else before
         self.wrapper_closer = after.lstrip()[1:] if self.is_list else after
+        self.closes_each = spelling.wraps_each and bool(self.wrapper_closer.strip())
         self.has_wrapper = _is_marked(self.wrapper_opener)
         # A call with no words of markup before it, as in `[f(x=1)]`, could as well be part of an answer.
         self.is_marked = self.has_wrapper or _is_marked(self.opener)

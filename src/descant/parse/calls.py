@@ -7,7 +7,7 @@ from descant.parse.arguments import Arguments
 from descant.parse.blocks import Blocks
 from descant.parse.call_object import CallObject
 from descant.parse.call_phrases import CallPhrases, Head
-from descant.parse.phrases import Found, Kind
+from descant.parse.choices import Found, Kind
 from descant.parse.scanner import Scanner, Step
 from descant.parse.toolset import Toolset
 
@@ -55,10 +55,11 @@ class CallReader:
                 return False
             strays = reader.strays
         else:
-            text, name = scanner.consume(found), self._tools.resolve(found["name"])
+            name = self._tools.resolve(found["name"])
             if not name.declared and not head.trusted:
-                release(text)
+                release(scanner.spell(found))
                 return False
+            scanner.consume(found)
             if name.mended:
                 repairs.add("name")
             out.start_call(name.text)
@@ -76,12 +77,12 @@ class CallReader:
         """Pass the closers that belong to this call. Gives false if the model left one out."""
         shape = head.shape
         needed = [Kind.CALL_CLOSER] if shape.closer.strip() else []
-        if shape.spelling.wraps_each and shape.wrapper_closer.strip() and head.wrapped:
+        if shape.closes_each and head.wrapped:
             needed.append(Kind.WRAPPER_CLOSER)
         while needed and (found := (yield from self._scanner.take(self._phrases.closing))):
             # What closes the wrapper in this spelling may close the call in another.
-            is_own_wrapper = self._scanner.unmark(found.text).strip() == shape.wrapper_closer.strip()
-            if found.kind is Kind.WRAPPER_CLOSER or is_own_wrapper:
+            stands_in = found.kind is Kind.CALL_CLOSER and not shape.closer.strip()
+            if found.kind is Kind.WRAPPER_CLOSER or stands_in:
                 self._closed = True
                 return needed == [Kind.WRAPPER_CLOSER]
             if found.kind is needed[0]:

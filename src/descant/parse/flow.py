@@ -1,29 +1,31 @@
-"""The one shortcut. In the middle of plain content, what more text leads to depends on nothing but that text.
+"""The one shortcut. While a reader copies plain content, or waits to see whether a marker comes, what more text leads
+to depends on nothing but that text.
 
-So the readers need not be woken for it, and the answer for a token can be remembered for every later turn.
+So the reader need not be woken for it, and the answer for a token can be remembered for every later turn.
 """
 
 from collections.abc import Callable
 from typing import TypeAlias
 
 from descant.events import Delta
+from descant.parse.choices import Choice
 from descant.parse.marks import Marks
-from descant.parse.phrases import Run
 
 MakeDelta: TypeAlias = Callable[[str], Delta]
-Passage: TypeAlias = tuple[tuple[Delta, ...], "Flow"]
+Passage: TypeAlias = tuple[Delta | None, "Flow"]
 
 _CAPACITY = 200_000  # flows and passages together: about 50 MB when full
 
 
 class Flow:
-    """A place in a run: where its content goes, and the text that may yet prove to be the start of a marker."""
+    """What a reader looks for, how it sends content if it may, and the text that may yet prove to be a marker."""
 
-    __slots__ = ("delta", "held", "passages", "run")
+    __slots__ = ("choice", "delta", "exits", "held", "passages")
 
-    def __init__(self, run: Run, delta: MakeDelta, held: str) -> None:
-        self.run, self.delta, self.held = run, delta, held
+    def __init__(self, choice: Choice, delta: MakeDelta | None, held: str) -> None:
+        self.choice, self.delta, self.held = choice, delta, held
         self.passages: dict[int, Passage] = {}  # by token id
+        self.exits: dict[int, str] = {}  # the text of each token that needs the reader
 
 
 class Flows:
@@ -31,33 +33,39 @@ class Flows:
 
     def __init__(self, marks: Marks, capacity: int = _CAPACITY) -> None:
         self.unmark = marks.unmark
-        self._known: dict[tuple[Run, MakeDelta, str], Flow] = {}
+        self._known: dict[tuple[Choice, MakeDelta | None, str], Flow] = {}
         self._capacity = self._room = capacity
 
-    def at(self, run: Run, delta: MakeDelta, held: str) -> Flow:
-        flow = self._known.get(key := (run, delta, held))
+    def at(self, choice: Choice, delta: MakeDelta | None, held: str) -> Flow:
+        flow = self._known.get(key := (choice, delta, held))
         if flow is None:
-            self._spend(1 + len(held) // 32)
-            flow = self._known[key] = Flow(run, delta, held)
+            self._spend(3 + len(held) // 64)
+            flow = self._known[key] = Flow(choice, delta, held)
         return flow
 
     def follow(self, flow: Flow, text: str, token: int | None = None) -> Passage | None:
-        """The events for `text` and the flow after it, or None if the run ends in it."""
-        text = flow.held + text
-        end, found = flow.run.scan(text, 0)
-        if found:
+        """The event for `text` and the flow after it, or None if it needs the reader."""
+        unread = flow.held + text
+        content, decided, _ = flow.choice.look_afresh(unread)
+        if decided or (content and not flow.delta):
+            if token is not None:
+                self._spend(1)
+                flow.exits[token] = text
             return None
-        events = (flow.delta(self.unmark(text[:end])),) if end else ()
-        passage = events, self.at(flow.run, flow.delta, text[end:])
+        held = unread[len(content) :]
+        event = flow.delta(self.unmark(content)) if content and flow.delta else None
+        passage = event, flow if held == flow.held else self.at(flow.choice, flow.delta, held)
         if token is not None:
             self._spend(1)
             flow.passages[token] = passage
         return passage
 
     def forget(self) -> None:
+        """A flow that a parser is still in grows again, but only until that parser leaves it."""
         known, self._known, self._room = self._known, {}, self._capacity
         for flow in list(known.values()):
             flow.passages.clear()
+            flow.exits.clear()
 
     def _spend(self, room: int) -> None:
         self._room -= room

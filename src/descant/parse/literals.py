@@ -12,22 +12,10 @@ from typing import NamedTuple
 
 from descant.events import Repair
 from descant.parse.boundary import Boundary
+from descant.parse.choices import Choice, Found, Kind, Option, Run
 from descant.parse.loose import spaced
 from descant.parse.marks import STOP, SURROGATES
-from descant.parse.phrases import (
-    END,
-    NOTHING,
-    Choice,
-    Kind,
-    Option,
-    Run,
-    ahead,
-    chars,
-    either,
-    exact,
-    field,
-    seq,
-)
+from descant.parse.phrases import END, NOTHING, ahead, chars, either, exact, field, seq
 from descant.parse.scanner import Scanner, Sink, Step, finish
 from descant.parse.strings import escaping, quoted_run, read_quoted
 
@@ -150,8 +138,8 @@ class LiteralReader:
 
     def _read_key(self) -> Step[bool]:
         scanner = self._scanner
-        if (yield from scanner.peek(self._dialect.string_openers)):
-            if not (yield from self._string()):
+        if found := (yield from scanner.peek(self._dialect.string_openers)):
+            if not (yield from self._string(found)):
                 return False
             space, char = yield from scanner.skip_space()
             if char != ":":
@@ -173,7 +161,7 @@ class LiteralReader:
             self._scanner.consume(found)
             return (yield from self.untyped(self._key))
         if found:
-            return (yield from self._string())
+            return (yield from self._string(found))
         pieces: list[str] = []
         yield from self._scanner.copy(_WORD, Sink(pieces.append))
         word = "".join(pieces)
@@ -183,12 +171,10 @@ class LiteralReader:
         self._write(spelled or word)
         return bool(spelled)
 
-    def _string(self) -> Step[bool]:
+    def _string(self, found: Found) -> Step[bool]:
         """Read the string whose opener has just been seen."""
         scanner, dialect = self._scanner, self._dialect
-        found = dialect.string_openers.match(scanner.text, scanner.position)
-        assert found
-        opener = scanner.consume(found)
+        scanner.consume(found)
         if found.kind is Kind.DATA:
             self._write('"')
             found = yield from scanner.copy(dialect.raw_string, escaping(self._sink))
@@ -196,9 +182,9 @@ class LiteralReader:
                 scanner.consume(found)
                 self._write('"')
             return found.kind is Kind.CLOSER
-        if opener != '"':
+        if found.text != '"':
             self._foreign("python")
-        return (yield from read_quoted(scanner, dialect.quoted_string(opener), self._sink, self._note))
+        return (yield from read_quoted(scanner, dialect.quoted_string(found.text), self._sink, self._note))
 
     def _note(self, repair: Repair) -> None:
         self._foreign("python", repair=repair)

@@ -14,23 +14,11 @@ from descant.formats import Format, Header
 from descant.parse.arguments import ArgumentPhrases, Arguments
 from descant.parse.blocks import Blocks
 from descant.parse.boundary import Boundary
+from descant.parse.choices import Choice, Kind, Option, Run
 from descant.parse.header import Addressing, HeaderReader
 from descant.parse.loose import spaced
 from descant.parse.marks import CUT, STOP, Marks
-from descant.parse.phrases import (
-    END,
-    SPACE,
-    Choice,
-    Kind,
-    Option,
-    Run,
-    chars,
-    either,
-    exact,
-    maybe,
-    one_of,
-    seq,
-)
+from descant.parse.phrases import END, SPACE, chars, either, exact, maybe, one_of, seq
 from descant.parse.scanner import DISCARD, Scanner, Sink, Step
 from descant.parse.strings import escaping
 from descant.parse.toolset import Name, Toolset
@@ -131,7 +119,7 @@ class MessageReader:
         addressing = self._phrases.fields.read([*segments, (marker, found.text)], ended=False)
         if not self._phrases.fields.is_body(addressing.rest, cut=True):
             return None
-        self._scanner.position = found.end - len(addressing.rest)
+        self._scanner.position += len(found.text) - len(addressing.rest)
         return addressing
 
     def _content(self, sink: Sink) -> Step[None]:

@@ -7,10 +7,11 @@ from json.encoder import encode_basestring
 from descant.formats import CallSpelling
 from descant.formats.patterns import literals, split
 from descant.parse.boundary import Boundary
+from descant.parse.choices import Choice, Kind, Option, Run
 from descant.parse.literals import BROKEN, JSON, Outcome
 from descant.parse.loose import any_of, loosely
 from descant.parse.marks import Marks
-from descant.parse.phrases import END, SPACE, Choice, Kind, Option, Run, ahead, either, seq
+from descant.parse.phrases import END, SPACE, ahead, either, seq
 from descant.parse.raw_values import read_raw_value
 from descant.parse.scanner import Scanner, Sink, Step
 from descant.schema import Schema
@@ -78,7 +79,7 @@ class NestedReader:
 
     def _copy(self, key: str, sink: Sink) -> Step[bool]:
         while (found := (yield from self._scanner.copy(self._phrases.value, sink))).kind is Kind.CLOSER:
-            text = self._scanner.consume(found)
+            text = self._scanner.spell(found)
             if found["key"] in ("", key):
                 return True
             sink.write(text)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import Literal
 
@@ -23,6 +25,7 @@ from descant.tokens import TokenTable
 
 _SPELLED = Marks()
 _DELTAS = (ev.ReasoningDelta, ev.TextDelta, ev.ArgumentsDelta)
+_TEXT = attrgetter("text")
 
 
 class Parser:
@@ -85,8 +88,11 @@ class Parser:
         for token in ids:
             self._out.clock += 1
             if (flow := scanner.flow) and (passage := flow.passages.get(token)):
-                deltas, scanner.flow = passage
-                events += deltas
+                delta, scanner.flow = passage
+                if delta:
+                    events.append(delta)
+            elif flow and (text := flow.exits.get(token)):
+                events += self._wake(text)
             else:
                 events += self._read_token(token)
         return events if len(ids) == 1 else _joined(events)
@@ -96,7 +102,7 @@ class Parser:
         if reason not in ("stop", "length"):
             raise ValueError(f"reason must be 'stop' or 'length', not {reason!r}")
         rest = self._partial_bytes.decode(errors="replace") + self._release_spelling()
-        events = self._read(rest + (STOP if reason == "stop" else CUT))
+        events = self._wake(rest + (STOP if reason == "stop" else CUT))
         self._finished = True
         self._out.close("ok" if reason == "stop" else "truncated")
         finish = ev.Finish("tool_calls" if reason == "stop" and self._out.calls else reason)
@@ -106,11 +112,14 @@ class Parser:
         """`token` is given if it always stands for `text`."""
         scanner = self._scanner
         if scanner.flow and (passage := self._flows.follow(scanner.flow, text, token)):
-            deltas, scanner.flow = passage
-            return [*deltas]
+            delta, scanner.flow = passage
+            return [delta] if delta else []
+        return self._wake(text)
+
+    def _wake(self, text: str) -> list[ev.Event]:
         if self._finished:
             raise RuntimeError("this parser has finished its turn; make a new one for the next")
-        scanner.push(text)
+        self._scanner.push(text)
         next(self._turn, None)
         return self._out.drain()
 
@@ -145,12 +154,7 @@ def _phrases(format: Format, marks: Marks, has_tools: bool, has_ids: bool) -> Tu
 def _joined(events: list[ev.Event]) -> list[ev.Event]:
     """One delta for each stretch of a block."""
     joined: list[ev.Event] = []
-    texts: list[str] = []
-    for event, following in zip(events, [*events[1:], None], strict=False):
-        if isinstance(event, _DELTAS):
-            texts.append(event.text)
-            if type(following) is type(event):
-                continue
-            event, texts = type(event)("".join(texts)), []
-        joined.append(event)
+    for kind, group in groupby(events, type):
+        stretch = list(group)
+        joined += [kind("".join(map(_TEXT, stretch)))] if len(stretch) > 1 and issubclass(kind, _DELTAS) else stretch
     return joined

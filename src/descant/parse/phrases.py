@@ -7,12 +7,11 @@ bounded amount for each token.
 
 import re
 from collections.abc import Iterable
-from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from descant.parse.marks import CUT, STOP
 
-_NEVER = "(?!)"
+NEVER = "(?!)"
 
 
 class Phrase(NamedTuple):
@@ -27,8 +26,8 @@ class Phrase(NamedTuple):
     optional: "Phrase | None" = None  # what `maybe` was given
 
 
-EMPTY = Phrase("", "", _NEVER, frozenset(), may_be_empty=True)
-NOTHING = Phrase(_NEVER, _NEVER, _NEVER, frozenset())
+EMPTY = Phrase("", "", NEVER, frozenset(), may_be_empty=True)
+NOTHING = Phrase(NEVER, NEVER, NEVER, frozenset())
 
 
 def exact(text: str) -> Phrase:
@@ -106,91 +105,3 @@ def _alternatives(regexes: Iterable[str]) -> str:
 
 END = chars(STOP + CUT)
 SPACE = chars(r" \t\r\n", 0, 64)
-
-
-class Kind(Enum):
-    """What a phrase means to the reader that looks for it."""
-
-    END = auto()
-    MATCH = auto()
-    MARKUP = auto()
-    REASONING = auto()
-    TEXT = auto()
-    CALL = auto()
-    CLOSER = auto()
-    CALL_CLOSER = auto()
-    WRAPPER_CLOSER = auto()
-    FENCE = auto()
-    ARGUMENT = auto()
-    ESCAPE = auto()
-    DATA = auto()
-    BREAK = auto()
-
-
-class Option(NamedTuple):
-    kind: Kind
-    phrase: Phrase
-    detail: Any = None
-
-
-class Found:
-    """An option that matched."""
-
-    __slots__ = ("_fields", "_match", "detail", "end", "kind")
-
-    def __init__(self, kind: Kind, detail: Any, fields: dict[str, int], match: re.Match[str]) -> None:
-        self.kind, self.detail, self._fields, self._match, self.end = kind, detail, fields, match, match.end()
-
-    @property
-    def text(self) -> str:
-        return self._match[0]
-
-    def __getitem__(self, name: str) -> str:
-        return self._match[self._fields[name]] or "" if name in self._fields else ""
-
-
-class Choice:
-    """Options, compiled to be tried in order at one position."""
-
-    def __init__(self, options: Iterable[Option]) -> None:
-        distinct: dict[Phrase, Option] = {}
-        for option in options:
-            if option.phrase is not NOTHING:
-                distinct.setdefault(option.phrase, option)
-        self.phrase = one_of(distinct)
-        self._by_last_group: dict[int | None, tuple[Kind, Any, dict[str, int]]] = {}
-        group = 0
-        for kind, phrase, detail in distinct.values():
-            fields = {name: group + i for i, name in enumerate(phrase.fields, 1)}
-            group += len(phrase.fields) + 1
-            self._by_last_group[group] = kind, detail, fields
-        self._match = re.compile("|".join(f"{phrase.whole}()" for phrase in distinct) or _NEVER).match
-        self.undecided = re.compile(f"{self.phrase.unfinished}|").fullmatch
-
-    @classmethod
-    def of(cls, phrase: Phrase) -> "Choice":
-        return cls([Option(Kind.MATCH, phrase)])
-
-    def match(self, text: str, position: int) -> Found | None:
-        match = self._match(text, position)
-        return Found(*self._by_last_group[match.lastindex], match) if match else None
-
-
-class Run(Choice):
-    """Content that goes on until one of the options, or the end of the output.
-
-    `unit` is a regex for content that begins like an option but is passed whole, such as a valid escape.
-    """
-
-    def __init__(self, options: Iterable[Option], unit: str = _NEVER) -> None:
-        super().__init__([*options, Option(Kind.END, END)])
-        phrase = self.phrase
-        first = "".join(sorted(phrase.first))
-        harmless = rf"(?!{phrase.unfinished}\Z|{phrase.passed})[{first}]"
-        content = re.compile(f"[^{first}]*(?:(?:{unit}|{harmless})[^{first}]*)*")
-        self._content: Any = content.match  # never None: it matches the empty string
-
-    def scan(self, text: str, start: int) -> tuple[int, Found | None]:
-        """Where the content ends for now, and the option that ends it for good if that is certain."""
-        end = self._content(text, start).end()
-        return end, None if end == len(text) or self.undecided(text, end) else self.match(text, end)

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from functools import lru_cache
 from json.encoder import encode_basestring
 
+from descant.parse.choices import Choice, Kind, Option, Run
 from descant.parse.literals import Dialect, scalar_json, whole_json
-from descant.parse.phrases import SPACE, Choice, Kind, Option, Run, chars, either, exact, one_of, seq
+from descant.parse.phrases import SPACE, chars, either, exact, one_of, seq
 from descant.parse.scanner import Scanner, Sink, Step
 from descant.parse.strings import escaping
 from descant.schema import STRING

@@ -6,20 +6,24 @@ written as if it had the whole output before it, and none can tell how the outpu
 
 import re
 from collections.abc import Callable, Generator
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
+from msgspec import Struct
+
+from descant.parse.choices import Choice, Found, Run
 from descant.parse.flow import Flow, Flows, MakeDelta
 from descant.parse.marks import CUT, Marks
-from descant.parse.phrases import Choice, Found, Phrase, Run
+from descant.parse.phrases import Phrase
 
 T = TypeVar("T")
 Step: TypeAlias = Generator[None, None, T]
 
 TEXT_FLOWS = Flows(Marks(), capacity=10_000)  # for parsers without a vocabulary
-_SPACES: Any = re.compile(r"[ \t\r\n]*").match
+_SPACE = " \t\r\n"
+_SPACES: Any = re.compile(f"[{_SPACE}]*").match
 
 
-class Sink(NamedTuple):
+class Sink(Struct, frozen=True):
     """Where content goes. `delta` makes the event that `write` would lead to, if writing does nothing more."""
 
     write: Callable[[str], None]
@@ -56,21 +60,26 @@ class Scanner:
         self.position = 0
         self.flow = None
 
-    def peek(self, choice: Choice) -> Step[Found | None]:
-        while choice.undecided(self.text, self.position):
+    def peek(self, choice: Choice, *, consume: bool = False) -> Step[Found | None]:
+        while True:
+            _, decided, found = choice.look(self.text, self.position)
+            if decided:
+                if consume and found:
+                    self.position += len(found.text)
+                return found
+            self.flow = self._flows.at(choice, None, self.text[self.position :])
             yield
-        return choice.match(self.text, self.position)
 
     def take(self, choice: Choice) -> Step[Found | None]:
-        while choice.undecided(self.text, self.position):
-            yield
-        if found := choice.match(self.text, self.position):
-            self.position = found.end
-        return found
+        return self.peek(choice, consume=True)
 
-    def consume(self, found: Found) -> str:
+    def consume(self, found: Found) -> None:
+        """Pass what was just found."""
+        self.position += len(found.text)
+
+    def spell(self, found: Found) -> str:
         """Pass what was just found, and give its spelling."""
-        self.position = found.end
+        self.position += len(found.text)
         return self.unmark(found.text)
 
     def pass_if_cut(self, phrase: Phrase) -> bool:
@@ -82,6 +91,8 @@ class Scanner:
 
     def skip_space(self) -> Step[tuple[str, str]]:
         """Pass whitespace, however long. Gives it and the character after it."""
+        if (char := self.text[self.position : self.position + 1]) not in _SPACE:
+            return "", char
         pieces = []
         while (end := _SPACES(self.text, self.position).end()) == len(self.text):
             pieces.append(self.text[self.position :])
@@ -93,18 +104,16 @@ class Scanner:
 
     def copy(self, run: Run, sink: Sink) -> Step[Found]:
         """Write content as it comes, up to the option that ends the run. That option is not consumed."""
-        write, delta = sink
-        begun = False  # the first content may have to open its block
+        delta = None  # the first content may have to open its block
         while True:
-            text, start = self.text, self.position
-            end, found = run.scan(text, start)
-            if end > start:
-                write(self.unmark(text[start:end]))
-                self.position, begun = end, True
+            content, _, found = run.look(self.text, self.position)
+            if content:
+                sink.write(self.unmark(content))
+                self.position += len(content)
+                delta = None if self._recordings else sink.delta
             if found:
                 return found
-            if begun and delta and not self._recordings:
-                self.flow = self._flows.at(run, delta, text[end:])
+            self.flow = self._flows.at(run, delta, self.text[self.position :])
             yield
 
     def record(self) -> None:

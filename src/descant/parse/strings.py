@@ -7,8 +7,9 @@ from functools import lru_cache
 from json.encoder import encode_basestring
 
 from descant.events import ArgumentsDelta, Repair
+from descant.parse.choices import Kind, Option, Run
 from descant.parse.marks import SURROGATES
-from descant.parse.phrases import Kind, Option, Phrase, Run, chars, either, exact, seq
+from descant.parse.phrases import Phrase, chars, either, exact, seq
 from descant.parse.scanner import Scanner, Sink, Step
 
 _HEX = "0-9a-fA-F"
@@ -66,7 +67,7 @@ def read_quoted(scanner: Scanner, run: Run, sink: Sink, note: Callable[[Repair],
         found = yield from scanner.copy(run, sink)
         if found.kind in (Kind.END, Kind.BREAK):
             return False
-        text = scanner.consume(found)
+        text = scanner.spell(found)
         if found.kind is Kind.CLOSER:
             sink.write('"')
             return True

@@ -9,10 +9,11 @@ from descant.events import Repair
 from descant.formats import CallSpelling
 from descant.formats.patterns import split
 from descant.parse.boundary import Boundary
+from descant.parse.choices import Choice, Kind, Option, Run
 from descant.parse.literals import BROKEN, JSON, PYTHON, Dialect, Outcome
 from descant.parse.loose import any_of, loosely, spaced
 from descant.parse.marks import Marks
-from descant.parse.phrases import END, SPACE, Choice, Kind, Option, Phrase, Run, ahead, either, exact, maybe, seq
+from descant.parse.phrases import END, SPACE, Phrase, ahead, either, exact, maybe, seq
 from descant.parse.raw_values import read_raw_value
 from descant.parse.scanner import Scanner, Sink, Step
 from descant.schema import ANY, STRING, Schema
@@ -104,9 +105,9 @@ class TagReader:
             found = yield from self._scanner.copy(run, sink)
             if found.kind is Kind.END:
                 return False
-            text = self._scanner.consume(found)
+            self._scanner.consume(found)
             if found.kind is Kind.ARGUMENT and (found["key"] in self._seen or not self._schema.declares(found["key"])):
-                sink.write(text)
+                sink.write(self._scanner.unmark(found.text))
                 continue
             if found.kind is not Kind.CLOSER:
                 self._repairs.add("missing_closer")

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from descant.conversation import Tool
 from descant.schema import Schema
@@ -12,7 +13,7 @@ _GLUED_BEFORE = re.compile(r"^(?:functions?|tools?)[./:]")
 _GLUED_AFTER = re.compile(r"(?:json|code|commentary|analysis|:\d+|[^\w]{1,16})$")
 
 
-class Name(NamedTuple):
+class Name(Struct, frozen=True):
     text: str
     declared: bool
     mended: bool = False

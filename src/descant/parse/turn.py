@@ -11,8 +11,8 @@ import re
 from descant.conversation import TurnStart
 from descant.parse.blocks import Blocks
 from descant.parse.calls import CallReader
+from descant.parse.choices import Found, Kind
 from descant.parse.marks import CUT, STOP
-from descant.parse.phrases import Found, Kind
 from descant.parse.scanner import Scanner, Step
 from descant.parse.toolset import Toolset
 from descant.parse.turn_phrases import Thought, TurnPhrases
@@ -136,7 +136,7 @@ class TurnReader:
             elif found.kind is Kind.MARKUP:
                 scanner.consume(found)
             else:
-                out.text(scanner.consume(found))
+                out.text(scanner.spell(found))
                 if found.kind is Kind.FENCE:
                     fence = found["fence"] if not fence else "" if found["fence"].startswith(fence) else fence
 

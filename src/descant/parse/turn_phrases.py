@@ -6,25 +6,10 @@ from functools import cached_property
 from descant.formats import Format
 from descant.formats.patterns import split
 from descant.parse.call_phrases import CallPhrases
+from descant.parse.choices import Choice, Kind, Option, Run
 from descant.parse.loose import LAYOUT, any_of, loosely, markers_in, spaced
 from descant.parse.marks import STOP, SURROGATES, Marks
-from descant.parse.phrases import (
-    EMPTY,
-    END,
-    SPACE,
-    Choice,
-    Kind,
-    Option,
-    Phrase,
-    Run,
-    ahead,
-    chars,
-    either,
-    exact,
-    field,
-    maybe,
-    seq,
-)
+from descant.parse.phrases import EMPTY, END, SPACE, Phrase, ahead, chars, either, exact, field, maybe, seq
 
 _FENCE = field("fence", either(chars("`", 3, 16), chars("~", 3, 16)))
 _REST_OF_LINE = f"^`\\n{SURROGATES}"
@@ -157,8 +142,8 @@ class Thought:
         """Where reasoning ended, if a draft was left unfinished and so has run on into the answer."""
         if not (closer := self._closer_finder.search(draft)):
             return None
-        end, after = self.content.scan(draft + STOP, closer.end())
-        hides_a_call = after and after.kind is Kind.CALL and (calls == 1 or not draft[closer.end() : end].strip())
+        between, _, after = self.content.look(draft + STOP, closer.end())
+        hides_a_call = after and after.kind is Kind.CALL and (calls == 1 or not between.strip())
         return closer if closer[1] or hides_a_call or not well_formed else None
 
     @cached_property

@@ -1,0 +1,1 @@
+"""What parsing costs, beside vLLM's, SGLang's and openai-harmony's parsers."""

@@ -1,0 +1,113 @@
+"""Phrases, compiled to tell what stands at a place in the text."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
+
+from msgspec import Struct
+
+from descant.parse.phrases import END, NEVER, NOTHING, Phrase, one_of
+
+# The same few tokens stand at the same places in call after call, so what was seen in short texts is remembered.
+_SHORT = 64
+_REMEMBERED = 256
+
+
+class Kind:
+    """What a phrase means to the reader that looks for it. An enum's members are slow to reach in Python 3.11."""
+
+    END = "end"
+    MATCH = "match"
+    MARKUP = "markup"
+    REASONING = "reasoning"
+    TEXT = "text"
+    CALL = "call"
+    CLOSER = "closer"
+    CALL_CLOSER = "call closer"
+    WRAPPER_CLOSER = "wrapper closer"
+    FENCE = "fence"
+    ARGUMENT = "argument"
+    ESCAPE = "escape"
+    DATA = "data"
+    BREAK = "break"
+
+
+class Option(NamedTuple):
+    kind: str
+    phrase: Phrase
+    detail: Any = None
+
+
+class Found(Struct, frozen=True):
+    """An option that matched."""
+
+    kind: str
+    detail: Any
+    text: str
+    fields: dict[str, str]
+
+    def __getitem__(self, name: str) -> str:
+        return self.fields.get(name, "")
+
+
+# The content that comes first, whether it is certain what follows it, and the option that does.
+Sight: TypeAlias = tuple[str, bool, Found | None]
+
+
+class Choice:
+    """Options, compiled to be tried in order at one position."""
+
+    def __init__(self, options: Iterable[Option]) -> None:
+        distinct: dict[Phrase, Option] = {}
+        for option in options:
+            if option.phrase is not NOTHING:
+                distinct.setdefault(option.phrase, option)
+        self.phrase = one_of(distinct)
+        self._by_last_group: dict[int | None, tuple[str, Any, dict[str, int]]] = {}
+        group = 0
+        for kind, phrase, detail in distinct.values():
+            fields = {name: group + i for i, name in enumerate(phrase.fields, 1)}
+            group += len(phrase.fields) + 1
+            self._by_last_group[group] = kind, detail, fields
+        self._match = re.compile("|".join(f"{phrase.whole}()" for phrase in distinct) or NEVER).match
+        self._undecided = re.compile(f"{self.phrase.unfinished}|").fullmatch
+        self._remembered = lru_cache(_REMEMBERED)(self.look_afresh)
+
+    @classmethod
+    def of(cls, phrase: Phrase) -> "Choice":
+        return cls([Option(Kind.MATCH, phrase)])
+
+    def look(self, text: str, start: int) -> Sight:
+        return self._remembered(text[start:]) if len(text) - start <= _SHORT else self.look_afresh(text, start)
+
+    def look_afresh(self, text: str, start: int = 0) -> Sight:
+        return ("", False, None) if self._undecided(text, start) else ("", True, self._found(text, start))
+
+    def _found(self, text: str, start: int) -> Found | None:
+        if not (match := self._match(text, start)):
+            return None
+        kind, detail, groups = self._by_last_group[match.lastindex]
+        return Found(kind, detail, match[0], {name: match[group] or "" for name, group in groups.items()})
+
+
+class Run(Choice):
+    """Content that goes on until one of the options, or the end of the output.
+
+    `unit` is a regex for content that begins like an option but is passed whole, such as a valid escape.
+    """
+
+    def __init__(self, options: Iterable[Option], unit: str = NEVER) -> None:
+        super().__init__([*options, Option(Kind.END, END)])
+        phrase = self.phrase
+        first = "".join(sorted(phrase.first))
+        harmless = rf"(?!{phrase.unfinished}\Z|{phrase.passed})[{first}]"
+        content = re.compile(f"[^{first}]*(?:(?:{unit}|{harmless})[^{first}]*)*")
+        self._content: Any = content.match  # never None: it matches the empty string
+
+    def look_afresh(self, text: str, start: int = 0) -> Sight:
+        content = self._content(text, start)[0]
+        end = start + len(content)
+        if end == len(text) or self._undecided(text, end):
+            return content, False, None
+        return content, True, self._found(text, end)
