@@ -66,7 +66,7 @@ def model_of(format):
     return Model.load(folder_of(format))
 
 
-def request_for(api, text="Weather in Oslo?", tools=(WEATHER,), **fields):
+def request_for(api, text="Weather in Oslo?", /, tools=(WEATHER,), **fields):
     """The same small request in each API's shape. `max_tokens` is respelled too; other fields go in as they are."""
     if api == "responses":
         limit = {"max_output_tokens": fields.pop("max_tokens")} if "max_tokens" in fields else {}

@@ -1,0 +1,29 @@
+# Each target makes the environment that it needs. Only Python 3.11 or later and make must be there.
+PYTHON ?= python3
+INSTALL = -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test lint test-oracles test-programs test-clients test-wheel bench fuzz
+
+demo: .venv/.serves
+	.venv/bin/descant demo
+
+test: .venv/.tests
+	.venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile
+
+lint: .venv/.tests
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+.venv/bin/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Descant needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.serves: pyproject.toml constraints.txt | .venv/bin/python
+	.venv/bin/python $(INSTALL) -c constraints.txt -e '.[embedded]'
+	@touch $@
+
+.venv/.tests: pyproject.toml constraints.txt | .venv/bin/python
+	.venv/bin/python $(INSTALL) -c constraints.txt -e '.[dev,embedded,postgres]'
+	@touch $@ .venv/.serves
