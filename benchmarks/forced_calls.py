@@ -32,7 +32,7 @@ LONGEST_SCHEMA = 700  # in characters; reading the prompt is most of the run's t
 def questions(count):
     """A question and its tool, with no tool twice."""
     by_name = {}
-    for case in bfcl.sample(len(bfcl.cases()), seed=0):
+    for case in bfcl.shuffled():
         tool = next(tool for tool in case.tools if tool.name == case.calls[0][0])
         if len(json.dumps(tool.parameters)) <= LONGEST_SCHEMA:
             by_name.setdefault(tool.name, (case.messages[-1]["content"], tool))

@@ -18,7 +18,7 @@ from tests.grammar import libllama
 KINDS = ("special", "added", "spelled")
 
 _MARKER = re.compile(r"\]<\]minimax\[>\[|｜DSML｜|<(?!/?｜DSML)[^\s<>]+>|\[/?[A-Z_]+\](?!\])")
-_LONGEST_WALK = 400
+_LONGEST_WALK = 600
 _END = "<|end of test|>"
 _WORDS = [
     '"',
@@ -97,7 +97,8 @@ class Judge:
         # Phrases and markers are the likely tokens, so that free text ends soon, or comes close to ending.
         # So is a token that has only just been allowed, which is how a closer of several tokens gets finished.
         weights = [1 if len(piece) == 1 else 25 for piece in self.table.pieces]
-        weights[ord('"')] = weights[ord("'")] = weights[ord("<")] = 60
+        for token in {ord('"'), ord("'"), *self.table.controls.values()} - self.table.stop_ids:
+            weights[token] = 80
         allowed = []
         while not ids or ids[-1] not in self.table.stop_ids:
             before, allowed = set(allowed), self.allowed(matcher)

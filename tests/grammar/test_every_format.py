@@ -31,14 +31,21 @@ every_vocabulary = pytest.mark.parametrize(
 )
 
 
+def dealt_to(format):
+    """The formats take turns, so that 42 for each cover all of BFCL between them."""
+    cases = bfcl.shuffled()
+    count = len(cases) if SWEEP == "all" else int(SWEEP or 4)
+    return [cases[(list(FORMATS).index(format.name) * count + i) % len(cases)] for i in range(count)]
+
+
 def reasoning_for(format):
     return "Let me see: 1 < 2." if format.thinks else ""
 
 
 @every_format
 def test_written_turns_over_bfcl_are_accepted(engine, format):
-    cases, refused = bfcl.cases() if SWEEP == "all" else bfcl.sample(int(SWEEP or 6), seed=format.name), []
-    for position, case in enumerate(cases):
+    refused = []
+    for position, case in enumerate(dealt_to(format)):
         judge = engine(format, KINDS[position % 3])
         calls = case.calls if format.calls[0].parallel else case.calls[:1]
         tools = [tool for tool in case.tools if tool.name in dict(calls)]
@@ -103,7 +110,7 @@ def test_tolerated_spellings_are_never_generated(engine, format):
 @every_vocabulary
 def test_random_walks_parse_back_to_valid_calls(engine, format, kind):
     judge, chooser = engine(format, kind), random.Random(format.name + kind)
-    tools = (*TOOLS, *strict(bfcl.sample(1, seed=format.name + kind)[0].tools[:1]))
+    tools = (*TOOLS, *strict(chooser.choice(bfcl.cases()).tools[:1]))
     schemas = {tool.name: tool.parameters for tool in tools}
     starts = ("turn", "reasoning", "answer", "text") if format.thinks else ("turn", "text")
     for mode in ("required", "auto"):

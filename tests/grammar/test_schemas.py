@@ -20,6 +20,7 @@ KEYWORDS = {
     "integer range": ({**INTEGER, "minimum": -12, "exclusiveMaximum": 205}, [-12, 0, 99, 204], [-13, 205, 1.5]),
     "number range": ({"type": "number", "exclusiveMinimum": 0, "maximum": 1.25}, [0.001, 1, 1.25], [0, 1.251, -1]),
     "enum": ({"enum": ["a", "ab", 'q"', 7, None, [1]]}, ["a", "ab", 'q"', 7, None, [1]], ["b", "abc", 70, [2]]),
+    "operators": ({"enum": ["<", "<=", ""]}, ["<", "<=", ""], ["="]),
     "enum and const": ({"enum": [1, True], "const": 1.0}, [1], [True]),
     "pattern": ({**STRING, "pattern": r"^[a-c]+\.\d{2}$"}, ["ab.12"], ["ab.1", "xab.12", "ab.123"]),
     "unanchored pattern": ({**STRING, "pattern": "the"}, ["the", "x\nother y"], ["th e"]),
@@ -38,12 +39,18 @@ KEYWORDS = {
     "allOf": ({"allOf": [required(x=INTEGER), required(x={"maximum": 3})]}, [{"x": 3}], [{"x": 4}, {"x": 2.5}]),
     "recursion": ({"$ref": "#/$defs/tree", "$defs": {"tree": TREE}}, [{"kids": [{"kids": [{}]}]}], [{"kids": [1]}]),
 }
+# Before a closer that is a control token, llama.cpp could abort on these. There they are left to the validator.
+MAY_END_IN_A_BRACKET = {"operators", "unanchored pattern", "length", "not empty"}
 
 
 @pytest.mark.parametrize("format", ["hermes", "qwen3_xml", "pythonic", "gemma4"])
-@pytest.mark.parametrize(("schema", "good", "bad"), KEYWORDS.values(), ids=KEYWORDS)
-def test_keywords_are_enforced(engine, format, schema, good, bad):
+@pytest.mark.parametrize("name", KEYWORDS)
+def test_keywords_are_enforced(engine, format, name):
+    schema, good, bad = KEYWORDS[name]
     judge, tool = engine(format), taking(schema)
+    if (judge.dialect, format) == ("gbnf", "gemma4") and name in MAY_END_IN_A_BRACKET:
+        assert all(judge.accepts_call(tool, {"a": value}) for value in good + bad)
+        return
     assert [value for value in good + bad if judge.accepts_call(tool, {"a": value})] == good
     for reply, text in judge.walks(request([tool], "required", parallel=False), 1, random.Random(format), "answer"):
         assert Validator(tool.parameters, "tools").problem(reply.tool_calls[0].arguments) is None, text

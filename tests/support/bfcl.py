@@ -51,8 +51,9 @@ def cases():
     return tuple(case for case in found if _fits(case))
 
 
-def sample(count, seed):
-    return random.Random(seed).sample(cases(), count)
+@cache
+def shuffled():
+    return random.Random(0).sample(cases(), len(cases()))
 
 
 def _wheel():

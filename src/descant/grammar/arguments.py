@@ -8,10 +8,10 @@ from descant.formats.patterns import fill, split
 from descant.formats.writer import type_label
 from descant.grammar import containers
 from descant.grammar.markers import Markers
-from descant.grammar.nodes import NOTHING, Node, choice, lexeme, sequence
+from descant.grammar.nodes import NOTHING, Lexeme, Node, choice, lexeme, sequence
 from descant.grammar.rules import Rules
 from descant.grammar.shapes import Shape
-from descant.grammar.values import Gemma, Json, Python, bare_key, raw_word
+from descant.grammar.values import Gemma, Json, Python, bare_key, raw_words
 
 
 class Syntax(Protocol):
@@ -101,7 +101,8 @@ class _Tags:
     def _raw(self, shape: Shape, closer: str, avoid: tuple[str, ...]) -> Node:
         if shape.constants is None:
             return self._markers.until(closer, avoid, shape.string())
-        return sequence(raw_word(shape.constants, avoid), self._markers.literal(closer))
+        words = raw_words(shape.constants, avoid)
+        return self._markers.until(closer, avoid, Lexeme(words)) if words != NOTHING else NOTHING
 
 
 class _AllQuoted(_Tags):

@@ -24,7 +24,7 @@ from descant.grammar.nodes import (
     sequence,
 )
 from descant.grammar.regexes import ANY_CHAR, LAST_CHAR, points, without
-from descant.grammar.runs import guarded, may_run_through
+from descant.grammar.runs import guarded, may_end_in_start_of, may_run_through
 
 
 def write_gbnf(grammar: Grammar) -> str:
@@ -83,11 +83,14 @@ class _Writer(ABC):
             case Text():
                 return self._text(node)
 
+    def _can_enforce(self, content: Node, text: Text) -> bool:
+        """Content that could run on through its closer would free all that follows, so it is left to the validator."""
+        return not any(may_run_through(content, marker) for marker in text.avoid)
+
     def _text(self, node: Text) -> str:
         if isinstance(node.content, Lexeme):
-            # Content that could run on through its closer would free all that follows. It is left to the validator.
             content = guarded(node.content.body, node.avoid)
-            if not any(may_run_through(content, marker) for marker in node.avoid):
+            if self._can_enforce(content, node):
                 return self._expression(sequence(lexeme(content), node.end))
         if node.avoid not in self._texts:
             self._texts[node.avoid] = f"text{len(self._texts)}"
@@ -106,6 +109,12 @@ class _Xgrammar(_Writer):
 class _Gbnf(_Writer):
     def _token(self, token: int) -> str:
         return f"<[{token}]>"
+
+    def _can_enforce(self, content: Node, text: Text) -> bool:
+        # llama.cpp offers a closing token too early if the start of its spelling would complete the content, and
+        # aborts when the model takes it.
+        early = not text.end and any(may_end_in_start_of(content, marker) for marker in text.avoid)
+        return not early and super()._can_enforce(content, text)
 
     def _define_text(self, name: str, avoid: tuple[str, ...]) -> list[str]:
         """An Aho-Corasick automaton: a rule for each start of a marker that the text so far may end in."""

@@ -4,6 +4,8 @@ Each open-ended run of nearly any character, such as `.*` or the inside of a str
 then only get in across the edge of a run, which is left to the validator.
 """
 
+from functools import reduce
+
 from descant.grammar.nodes import Chars, Choice, Literal, Node, Repeat, Sequence, Text, choice, leaves, repeat, sequence
 from descant.grammar.regexes import ANY_CHAR, holds, without
 
@@ -40,6 +42,32 @@ def may_run_through(node: Node, marker: str) -> bool:
             return all(any(_has(leaf, character) for leaf in found) for character in marker)
         case _:
             return isinstance(node, Literal) and marker in node.text
+
+
+def may_end_in_start_of(node: Node, marker: str) -> bool:
+    return 0 in _unmatched(node, marker, set(range(1, len(marker))))
+
+
+def _unmatched(node: Node, marker: str, lengths: set[int]) -> set[int]:
+    """Match `node` backwards against these starts of `marker`, and give the lengths that may be left of them."""
+    match node:
+        case _ if not lengths or 0 in lengths:
+            return lengths
+        case Sequence(items):
+            return reduce(lambda left, item: _unmatched(item, marker, left), reversed(items), lengths)
+        case Choice(options):
+            return set().union(*(_unmatched(option, marker, lengths) for option in options))
+        case Repeat(item, least):
+            found = _unmatched(item, marker, lengths) | (set() if least else lengths)
+            while more := _unmatched(item, marker, found) - found:
+                found |= more
+            return found
+        case Literal(text):
+            return {max(n - len(text), 0) for n in lengths if marker[:n].endswith(text[-n:])}
+        case Chars():
+            return {n - 1 for n in lengths if holds(node, marker[n - 1])}
+        case _:
+            return {0}
 
 
 def _has(leaf: Node, character: str) -> bool:
