@@ -10,13 +10,15 @@ from descant.cli.check import check
 from descant.cli.demo import demo
 from descant.cli.formats import formats
 from descant.cli.parse import parse
+from descant.cli.render import render
+from descant.cli.replay import replay
 from descant.cli.serve import serve
 from descant.errors import DescantError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo)
 app.command(context_settings={"auto_envvar_prefix": "DESCANT"})(serve)
-for command in (parse, formats, check):
+for command in (parse, render, formats, replay, check):
     app.command()(command)
 
 

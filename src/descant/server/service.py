@@ -137,8 +137,8 @@ class Service:
         self.metrics.observe_history(self.generator.history.counts)
         log_request(exchange, ended)
         if self._recorder and exchange.traced:
-            served = Served(exchange.id, exchange.traced, exchange.started, ended, exchange.job, exchange.error)
-            self._recorder.record(served)
+            outcome = exchange.status, exchange.job, exchange.error
+            self._recorder.record(Served(exchange.id, exchange.traced, exchange.started, ended, *outcome))
 
     async def drain(self) -> None:
         """Let the requests at work finish. Those that cannot in time end with an error."""

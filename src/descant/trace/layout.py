@@ -131,5 +131,6 @@ class Trace(_Part, kw_only=True):
     seconds: Seconds
     server: Server
     request: Request
+    status: int | None  # of the HTTP response; a stream can still fail after 200
     error: Error | None
     generation: Generation | None  # none if the request was refused

@@ -32,6 +32,7 @@ class Served:
     request: layout.Request
     started: float
     ended: float
+    status: int | None
     job: Job | None
     error: DescantError | None
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
@@ -78,6 +79,7 @@ class Recorder:
             seconds=round(seconds, 4),
             server=self._server,
             request=_without_secrets(served.request),
+            status=served.status,
             error=convert.save_error(served.error) if served.error else None,
             generation=self._generation(served.job, served.started) if served.job else None,
         )

@@ -1,0 +1,31 @@
+"""The same tokens, cut into other batches."""
+
+import random
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from descant.engines import Batch
+from descant.engines.replay import BatchSize
+from descant.generate import Step
+
+
+def rebatched(steps: Sequence[Step], size: BatchSize) -> list[Step]:
+    """No batch spans two requests to the engine, and forced tokens stay as they are."""
+    chance = random.Random(0)
+    cut: list[Step] = []
+    for forced, run in groupby(steps, lambda step: step.forced):
+        cut += run if forced else _cut(list(run), size, chance)
+    return cut
+
+
+def _cut(run: list[Step], size: BatchSize, chance: random.Random) -> Iterator[Step]:
+    """Each batch arrives when its last token did."""
+    ids = [token for step in run for token in step.batch.ids]
+    times = [step.at for step in run for _ in step.batch.ids]
+    logprobs = tuple(entry for step in run for entry in step.batch.logprobs)
+    sizes = (size,) if isinstance(size, int) else (len(ids),) if size == "all" else size
+    start = 0
+    while (end := start + chance.choice(sizes)) < len(ids):
+        yield Step(times[end - 1], Batch(ids[start:end], logprobs[start:end]))
+        start = end
+    yield Step(run[-1].at, Batch(ids[start:], logprobs[start:], run[-1].batch.ending))

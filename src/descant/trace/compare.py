@@ -1,0 +1,89 @@
+"""Where a rerun departs from its recording. Batching, timing and random ids are no difference."""
+
+from collections.abc import Iterator
+from itertools import zip_longest
+from os.path import commonprefix
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from descant.errors import OutputError
+from descant.trace import convert, layout
+from descant.trace.rerun import Rerun
+from descant.trace.wording import block_title, error_title
+
+_BEFORE, _AFTER = 30, 70  # characters shown around the first that differs
+
+
+class Difference(NamedTuple):
+    where: str
+    recorded: str
+    today: str
+
+
+def compare(rerun: Rerun, recorded_error: layout.Error | None, error: layout.Error | None) -> list[Difference]:
+    same_fault = error is not None and error == recorded_error and error.code == OutputError.code
+    differences = []
+    for index, (recorded, choice) in enumerate(zip(rerun.recorded.choices, rerun.choices, strict=True)):
+        blocks = recorded.events, convert.save_events(choice.turn.parsed)
+        found = list(_in_blocks("block", *(_as_far_as_both(*blocks) if same_fault else blocks)))
+        reply = convert.save_reply(choice.turn.reply)
+        found += _in_values("finish", _finish(recorded.reply), _finish(reply))
+        if recorded.reply and reply and not found:  # else these would repeat what is known
+            found += _in_replies(recorded.reply, reply)
+        prefix = f"choice {index}, " if len(rerun.choices) > 1 else ""
+        differences += [difference._replace(where=prefix + difference.where) for difference in found]
+    return differences + list(_in_values("error", error_title(recorded_error), error_title(error)))
+
+
+def _as_far_as_both(
+    recorded: list[layout.Block], today: list[layout.Block]
+) -> tuple[list[layout.Block], list[layout.Block]]:
+    """A turn fails on a whole batch, so how far the parser has read past the fault depends on the batching."""
+    count = min(len(recorded), len(today))
+    recorded, today = recorded[:count], today[:count]
+    if count and "open" in (recorded[-1].status, today[-1].status):
+        size = min(len(recorded[-1].text), len(today[-1].text))
+        for blocks in recorded, today:
+            blocks[-1] = replace(blocks[-1], text=blocks[-1].text[:size], status="open", repairs=[])
+    return recorded, today
+
+
+def _in_replies(recorded: layout.Reply, today: layout.Reply) -> Iterator[Difference]:
+    yield from _in_texts("the reply's reasoning", recorded.reasoning, today.reasoning)
+    yield from _in_texts("the reply's text", recorded.content, today.content)
+    yield from _in_blocks("the reply's call", recorded.calls, today.calls)
+    yield from _in_values("output tokens", recorded.output_tokens, today.output_tokens)
+    yield from _in_values("reasoning tokens", recorded.reasoning_tokens, today.reasoning_tokens)
+
+
+def _in_blocks(noun: str, recorded: list[layout.Block], today: list[layout.Block]) -> Iterator[Difference]:
+    for number, (old, new) in enumerate(zip_longest(recorded, today), 1):
+        if old and new and block_title(old) == block_title(new):
+            yield from _in_texts(f"{noun} {number} ({block_title(old)})", old.text, new.text)
+        else:
+            yield Difference(f"{noun} {number}", _summary(old), _summary(new))
+
+
+def _in_texts(where: str, recorded: str, today: str) -> Iterator[Difference]:
+    if recorded != today:
+        place = len(commonprefix([recorded, today]))
+        yield Difference(f"{where}, from character {place + 1}", _excerpt(recorded, place), _excerpt(today, place))
+
+
+def _in_values(where: str, recorded: object, today: object) -> Iterator[Difference]:
+    if recorded != today:
+        yield Difference(where, str(recorded), str(today))
+
+
+def _finish(reply: layout.Reply | None) -> str:
+    return reply.finish_reason if reply else "none"
+
+
+def _summary(block: layout.Block | None) -> str:
+    return f"{block_title(block)} {_excerpt(block.text, 0)}" if block else "none"
+
+
+def _excerpt(text: str, place: int) -> str:
+    start, end = max(place - _BEFORE, 0), place + _AFTER
+    return f"{'…' if start else ''}{text[start:end]!r}{'…' if end < len(text) else ''}"

@@ -1,0 +1,97 @@
+"""All that the page shows, as the JSON that its script reads."""
+
+import codecs
+from collections.abc import Sequence
+
+import msgspec
+
+from descant import events as ev
+from descant.conversation import JsonObject
+from descant.tokens import TokenTable
+from descant.trace import convert
+from descant.trace.page.frames import Wire, wire_of
+from descant.trace.page.origins import Origin, origins
+from descant.trace.replay import Replay
+from descant.trace.rerun import Choice, Rerun
+from descant.trace.wording import error_title, facts, verdict
+
+
+def page_data(replay: Replay) -> JsonObject:
+    trace, rerun = replay.trace, replay.rerun
+    summary = {
+        "facts": facts(trace, rerun),
+        "verdict": verdict(rerun, len(replay.differences)),
+        "differences": replay.differences,
+        "error": error_title(replay.error) if replay.error else None,
+        "request": _indented(trace.request.body),
+    }
+    if rerun is None:
+        return summary
+    wire, vocabulary = wire_of(rerun, replay.error), rerun.recorded.vocabulary
+    return summary | {
+        "controls": list(vocabulary.controls.values()),
+        "bytes": {token: piece for token, piece in vocabulary.pieces.items() if not isinstance(piece, str)},
+        "prompt": {"ids": rerun.recorded.prompt_ids, "texts": _texts(rerun.recorded.prompt_ids, rerun.tokens)},
+        "choices": [_choice(rerun, index, wire) for index in range(len(rerun.choices))],
+        "frames": wire.frames,
+        "streamed": rerun.request().stream and trace.status == 200,
+        "reply": _indented(wire.whole) if wire.whole else None,
+    }
+
+
+def _choice(rerun: Rerun, index: int, wire: Wire) -> JsonObject:
+    choice = rerun.choices[index]
+    ids, batches = list[int](), []
+    for number, moment in enumerate(choice.moments):
+        batches.append(
+            {
+                "start": len(ids),
+                "size": len(moment.step.batch.ids),
+                "at": moment.step.at,
+                "forced": moment.step.forced,
+                "parsed": moment.parsed,
+                "frames": wire.spans.get((index, number), (0, 0)),
+            }
+        )
+        ids += moment.step.batch.ids
+    reply = choice.turn.reply
+    return {
+        "ids": ids,
+        "texts": _texts(ids, rerun.tokens),
+        "origins": _by_batch(choice, _origins(rerun, choice)),
+        "batches": batches,
+        "blocks": convert.save_events(choice.turn.parsed),
+        "finish": reply.finish_reason if reply else None,
+    }
+
+
+def _origins(rerun: Rerun, choice: Choice) -> list[Origin]:
+    """Read once more, a token at a time, which shows exactly when each event appears."""
+    parser, tokens, ids = rerun.parser(), rerun.tokens, choice.turn.output_ids
+    released = [parser.feed_tokens((token,)) for token in ids]
+    if choice.turn.parsed and isinstance(finish := choice.turn.parsed[-1], ev.Finish):
+        released.append(parser.finish("length" if finish.reason == "length" else "stop"))
+    controls = {*tokens.controls.values(), *tokens.stop_ids}
+    return origins(_texts(ids, tokens), [token in controls for token in ids], released)
+
+
+def _by_batch(choice: Choice, found: list[Origin]) -> list[Origin]:
+    """An origin for every token that arrived, in which `released_by` is a batch and no longer a token."""
+    batch_of = [number for number, moment in enumerate(choice.moments) for _ in range(moment.read)]
+    batch_of.append(max((number for number, moment in enumerate(choice.moments) if moment.parsed), default=0))
+    remaining, placed = iter(found), []
+    for number, moment in enumerate(choice.moments):
+        for _, (role, block, token) in zip(range(moment.read), remaining, strict=False):
+            placed.append(Origin(role, block, number if token is None else batch_of[token]))
+        placed += [Origin("unread", None, number)] * (len(moment.step.batch.ids) - moment.read)
+    return placed
+
+
+def _texts(ids: Sequence[int], tokens: TokenTable) -> list[str]:
+    """A character that is split between tokens belongs to the last of them."""
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    return [decoder.decode(tokens.pieces[token], place == len(ids)) for place, token in enumerate(ids, 1)]
+
+
+def _indented(value: JsonObject) -> str:
+    return msgspec.json.format(msgspec.json.encode(value)).decode()

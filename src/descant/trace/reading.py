@@ -1,0 +1,39 @@
+"""Opening a trace file, or saying why it cannot be."""
+
+from pathlib import Path
+
+import msgspec
+
+from descant.errors import SetupError
+from descant.files import decode_text, read_bytes
+from descant.trace import layout
+
+
+class _Versioned(msgspec.Struct):
+    descant_trace: int
+
+
+def read_trace(path: Path) -> layout.Trace:
+    if path.is_dir():
+        raise SetupError(f"{path} is a folder; name one of the .trace.json files in it")
+    text = decode_text(read_bytes(path), str(path))
+    if '"descant_trace"' not in text:
+        raise SetupError(f"{path}: not a trace; `descant serve --record DIR` writes them")
+    try:
+        if (version := msgspec.json.decode(text, type=_Versioned).descant_trace) != layout.VERSION:
+            advice = "; upgrade Descant" if version > layout.VERSION else ""
+            raise SetupError(f"{path}: this Descant reads version {layout.VERSION} of traces, not {version}{advice}")
+        trace = msgspec.json.decode(text, type=layout.Trace)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise SetupError(f"{path}: the trace is damaged: {str(error).replace('`$.', '`')}") from None
+    if trace.generation and (missing := _ids_without_piece(trace.generation)):
+        raise SetupError(f"{path}: the trace is damaged: its vocabulary lacks the token {min(missing)}")
+    if not (trace.generation or trace.error):
+        raise SetupError(f"{path}: the trace is damaged: it has neither a generation nor an error")
+    return trace
+
+
+def _ids_without_piece(generation: layout.Generation) -> set[int]:
+    batches = (batch.ids for choice in generation.choices for batch in choice.batches)
+    vocabulary = generation.vocabulary
+    return set(generation.prompt_ids).union(*batches).difference(vocabulary.pieces, vocabulary.controls.values())
