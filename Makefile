@@ -27,3 +27,26 @@ lint: .venv/.tests
 .venv/.tests: pyproject.toml constraints.txt | .venv/bin/python
 	.venv/bin/python $(INSTALL) -c constraints.txt -e '.[dev,embedded,postgres]'
 	@touch $@ .venv/.serves
+
+# The targets below need more: see docs/development.md.
+
+test-oracles: .venv-oracles/.ready
+	.venv-oracles/bin/pytest -m oracle $$(grep -rl --include='test_*.py' mark.oracle tests)
+
+test-programs: .venv/.tests
+	.venv/bin/pytest -m programs -n 2 --dist loadfile
+
+test-clients: .venv/.tests
+	tests/clients/run
+
+test-wheel: .venv/.tests
+	.venv/bin/pytest -m wheel tests/test_shipping.py
+
+bench: .venv/.tests
+	benchmarks/run
+
+.venv-oracles/.ready: pyproject.toml constraints.txt tests/oracles-requirements.txt
+	$(PYTHON) -m venv .venv-oracles
+	grep -v '^tokenizers==' constraints.txt > .venv-oracles/constraints.txt
+	.venv-oracles/bin/python $(INSTALL) -c .venv-oracles/constraints.txt -r tests/oracles-requirements.txt -e '.[embedded]'
+	@touch $@
