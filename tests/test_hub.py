@@ -28,6 +28,8 @@ class Hub(BaseHTTPRequestHandler):
         repo, action, rest = re.fullmatch(r"(?:/api/models)?/([^/]+/[^/]+)/?([^/]*)/?[^/]*/?(.*)", path).groups()
         if repo not in REPOS:
             self.answer(b"{}", 404, {"X-Error-Code": "RepoNotFound"})
+        elif action == "tree" and COMMIT in path:  # as on mirrors that know branches only
+            self.answer(b"", 404)
         elif action == "tree":
             files = [{"type": "file", "path": name, "size": len(CONTENT), "oid": oid(name)} for name in REPOS[repo]]
             self.answer(json.dumps(files).encode())
@@ -145,7 +147,7 @@ def test_a_slow_download_shows_itself(served, monkeypatch, terminal):
     served.delay = 0.25
     hub.snapshot("owner/plain", ["*.safetensors"])
     assert "Downloading owner/plain" in screen.getvalue()
-    assert ("20.0kB" in screen.getvalue()) == terminal
+    assert ("/20.0k" in screen.getvalue()) == terminal
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +23,16 @@ def snapshot(source: str | Path, patterns: Sequence[str]) -> Path:
         return path
     if path.exists():
         raise ModelError(f"{source} is a file; expected a model folder, a GGUF file or a hub repository")
-    from huggingface_hub import snapshot_download
-
-    repo = _repo_id(str(source))
-    try:
-        with _progress(repo) as bar:
-            return Path(snapshot_download(repo, allow_patterns=list(patterns), tqdm_class=bar))
-    except Exception as error:  # the hub client lets its transport's own exceptions through
-        raise _explain(repo, error) from error
+    repo = str(source)
+    names = [name for name in _repo_files(repo) if any(fnmatchcase(name, pattern) for pattern in patterns)]
+    if not names:
+        raise ModelError(f"{repo} has none of these files: {', '.join(patterns)}")
+    # File by file from the branch: `snapshot_download` lists by commit, which not every mirror of the hub can.
+    with _progress(repo) as bar:
+        folders = {_download(repo, name, bar) for name in names}
+    if len(folders) > 1:
+        raise ModelError(f"{repo} changed on the hub while it was being downloaded; try again")
+    return folders.pop()
 
 
 def find_gguf(source: str | Path) -> Path | None:
@@ -99,6 +102,16 @@ def _first_part(path: Path) -> Path:
 def _local_files(folder: Path) -> list[str]:
     """Large quantizations are kept one folder down."""
     return [path.relative_to(folder).as_posix() for pattern in ("*", "*/*") for path in folder.glob(pattern)]
+
+
+def _download(repo: str, name: str, bar: Any) -> Path:
+    """The folder of the repository's snapshot, now with this file in it."""
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repo, name, tqdm_class=bar)).parents[name.count("/")]
+    except Exception as error:  # the hub client lets its transport's own exceptions through
+        raise _explain(repo, error) from error
 
 
 def _repo_files(source: str) -> list[str]:
