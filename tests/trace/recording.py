@@ -1,0 +1,38 @@
+"""Servers that record, and the command that replays."""
+
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+from descant.server import serving
+from tests.support.server import Site, settings_for_tests, wait_for
+
+SAMPLE = Path(__file__).with_name("version-1.trace.json")
+CALL = '<tool_call>\n{"name": "get_weather", "arguments": {"city": "Oslo"}}\n</tool_call>'
+
+
+class Studio(Site):
+    def __init__(self, model, folder):
+        super().__init__(model)
+        self.folder = folder
+
+    def trace_of(self, request_id):
+        return wait_for(lambda: next(self.folder.glob(f"*-{request_id}.trace.json"), None))
+
+    def record(self, api, body):
+        """The answer, and the path of its trace."""
+        answer = self.post(api, body)
+        return answer, self.trace_of(answer.headers["x-request-id"])
+
+
+@contextmanager
+def studio_of(model, folder, **settings):
+    studio = Studio(model, folder)
+    with serving(model, studio, settings_for_tests(record=folder, **settings)) as studio.url:
+        yield studio
+
+
+def run_replay(*arguments, python=()):
+    command = [sys.executable, *python, "-m", "descant", "replay", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=180)
