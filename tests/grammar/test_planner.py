@@ -73,6 +73,8 @@ def test_a_schema_for_the_whole_reply_binds_only_an_answer():
         ({"const": "\ud800"}, "not a usable JSON Schema"),
         ({"maximum": float("inf")}, "not a usable JSON Schema"),
         ({"type": "integer", "minimum": 1.2, "maximum": 1.8}, "fit"),
+        ({"type": "number", "minimum": 1, "exclusiveMaximum": 1}, "fit"),
+        ({"type": "string", "minLength": 2, "maxLength": 1}, "fit"),
         ({"type": "string", "enum": [1]}, "fit"),
         (required(a={"$ref": "#"}), "fit"),
     ],

@@ -21,6 +21,7 @@ KEYWORDS = {
     "number range": ({"type": "number", "exclusiveMinimum": 0, "maximum": 1.25}, [0.001, 1, 1.25], [0, 1.251, -1]),
     "enum": ({"enum": ["a", "ab", 'q"', 7, None, [1]]}, ["a", "ab", 'q"', 7, None, [1]], ["b", "abc", 70, [2]]),
     "operators": ({"enum": ["<", "<=", ""]}, ["<", "<=", ""], ["="]),
+    "enum and bounds": ({"enum": [1, 5, "a", "abc"], "minimum": 2, "maxLength": 2}, [5, "a"], [1, "abc"]),
     "enum and const": ({"enum": [1, True], "const": 1.0}, [1], [True]),
     "pattern": ({**STRING, "pattern": r"^[a-c]+\.\d{2}$"}, ["ab.12"], ["ab.1", "xab.12", "ab.123"]),
     "unanchored pattern": ({**STRING, "pattern": "the"}, ["the", "x\nother y"], ["th e"]),

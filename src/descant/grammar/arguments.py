@@ -8,7 +8,7 @@ from descant.formats.patterns import fill, split
 from descant.formats.writer import type_label
 from descant.grammar import containers
 from descant.grammar.markers import Markers
-from descant.grammar.nodes import NOTHING, Lexeme, Node, choice, lexeme, sequence
+from descant.grammar.nodes import NOTHING, Node, choice, lexeme, sequence
 from descant.grammar.rules import Rules
 from descant.grammar.shapes import Shape
 from descant.grammar.values import Gemma, Json, Python, bare_key, raw_words
@@ -99,10 +99,8 @@ class _Tags:
         return choice([raw, sequence(self._markers.literal(opener), escaped, self._end)])
 
     def _raw(self, shape: Shape, closer: str, avoid: tuple[str, ...]) -> Node:
-        if shape.constants is None:
-            return self._markers.until(closer, avoid, shape.string())
-        words = raw_words(shape.constants, avoid)
-        return self._markers.until(closer, avoid, Lexeme(words)) if words != NOTHING else NOTHING
+        content = shape.string() if shape.constants is None else raw_words(shape.constants, avoid)
+        return self._markers.until(closer, avoid, content)
 
 
 class _AllQuoted(_Tags):

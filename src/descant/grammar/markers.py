@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from descant.formats import Format
 from descant.formats.patterns import pieces
-from descant.grammar.nodes import NOTHING, Content, Literal, Node, Text, Token, lexeme, sequence
+from descant.grammar.nodes import NOTHING, Content, Lexeme, Literal, Node, Text, Token, lexeme, sequence
 from descant.grammar.readback import key_reads_back
 from descant.tokens import TokenTable
 
@@ -68,5 +68,7 @@ class Markers:
 
     def until(self, closer: str, avoid: tuple[str, ...], content: Content = None) -> Node:
         """Free text and then `closer`, whose first marker must be among `avoid`."""
+        if content == Lexeme(NOTHING):
+            return NOTHING
         end, rest = self.cut(closer, avoid)
         return sequence(Text(avoid, end, content), self.literal(rest))

@@ -31,10 +31,14 @@ def number(lower: list[Bound], upper: list[Bound], *, whole: bool) -> Node:
     if low > high:
         # A range that is too fine or too far out for these digits is left to the validator.
         impossible = whole and -limit <= high and low <= limit
-        crossed = any(below.value > above.value for below in lower for above in upper)
+        crossed = any(_cross(below, above) for below in lower for above in upper)
         return NOTHING if impossible or crossed else free
     negative = sequence("-", _unsigned(max(-high, 1), -low, places))
     return lexeme(choice([negative, _unsigned(max(low, 0), high, places)]))
+
+
+def _cross(below: Bound, above: Bound) -> bool:
+    return below.value >= above.value if below.exclusive or above.exclusive else below.value > above.value
 
 
 def _first_step(value: Fraction, exclusive: bool) -> int:

@@ -10,11 +10,13 @@ from descant.formats import Format
 from descant.formats.patterns import split
 from descant.grammar.arguments import Syntax, syntax_of
 from descant.grammar.calls import Calls, triggers, unwrapped_starts
+from descant.grammar.document import Document
+from descant.grammar.free_form import FreeForm
 from descant.grammar.markers import Markers
 from descant.grammar.nodes import EMPTY, NOTHING, Grammar, Node, choice, optional, repeat, sequence
 from descant.grammar.readback import name_reads_back
 from descant.grammar.rules import Rules
-from descant.grammar.shapes import Document, FreeForm, Shape
+from descant.grammar.shapes import Shape
 from descant.grammar.values import Json
 
 ANY_ARGUMENTS = {"type": "object"}

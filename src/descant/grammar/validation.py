@@ -34,11 +34,14 @@ class Validator:
         except (ValueError, RecursionError, jsonschema_rs.ReferencingError) as error:
             raise RequestError(f"not a usable JSON Schema: {_describe(error)}", param=param) from None
 
+    def fits(self, value: Any) -> bool:
+        return self._validator.is_valid(value)
+
     def problem(self, json_text: str) -> str | None:
         """The first way in which a JSON text fails the schema, or None."""
         try:
             value = json.loads(json_text, parse_constant=_refuse_constant)
-            if self._validator.is_valid(value):
+            if self.fits(value):
                 return None
             if _is_small_unfolded(self._schema):
                 self._validator.validate(value)

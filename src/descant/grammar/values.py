@@ -135,8 +135,7 @@ class Gemma(Json):
         self._markers, self._quote = markers, quote
 
     def strings(self, values: list[str]) -> Node:
-        words = raw_words(values, self.avoid)
-        return self.string(Lexeme(words)) if words != NOTHING else NOTHING
+        return self.string(raw_words(values, self.avoid))
 
     def string(self, content: Content) -> Node:
         return sequence(self._markers.literal(self._quote), self._markers.until(self._quote, self.avoid, content))
@@ -157,9 +156,9 @@ def bare_key(taken: list[str]) -> Node:
     return lexeme(containers.other_key(taken, _NAME_PART, _KEY_PART))
 
 
-def raw_words(words: list[str], avoid: tuple[str, ...]) -> Node:
+def raw_words(words: list[str], avoid: tuple[str, ...]) -> Lexeme:
     """Any of the `words` that hold none of `avoid`."""
-    return any_word(word for word in words if not any(marker in word for marker in avoid))
+    return Lexeme(any_word(word for word in words if not any(marker in word for marker in avoid)))
 
 
 @lru_cache(maxsize=256)
