@@ -87,6 +87,13 @@ def test_markers_inside_a_value_are_data(family):
         family.expect(family.turn(call), [call], statuses=["ok"])
 
 
+@each_family(lambda family: family.is_raw and family.call_closer and MARKER.search(family.wrapper_closer))
+def test_closers_quoted_together_inside_a_line_are_data(family):
+    closers = fill(family.value_closer, key="city").strip() + family.call_closer
+    call = ("wx", {"city": f'END = "{closers}"  # ok', "days": 2})
+    family.expect(family.turn(call), [call], statuses=["ok"])
+
+
 @each_family(lambda family: family.spelling.syntax in ("json", "python") and not family.format.header)
 def test_a_whole_call_inside_a_quoted_string_is_data(family):
     call = ("wx", {"city": family.turn(OTHER, PING, reasoning="r")})
@@ -184,6 +191,11 @@ def test_stray_brackets_after_whole_arguments_are_markup(family):
 def test_a_doubled_wrapper_is_markup(family):
     opener = family.wrapper_opener.rstrip().removesuffix("[")
     family.expect(family.turn(CALL).replace(opener, opener * 2, 1), [CALL])
+
+
+@each_family(lambda family: MARKER.fullmatch(family.wrapper_opener.strip()) and family.wrapper_closer.strip())
+def test_an_opener_in_place_of_the_last_closer_is_markup(family):
+    family.expect(without_last(family.calls(CALL), family.wrapper_closer) + family.wrapper_opener, [CALL])
 
 
 def stands_alone(family):

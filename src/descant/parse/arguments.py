@@ -31,6 +31,10 @@ class ArgumentPhrases:
         return Choice.of(either(self._boundary.ends, exact(STOP)))
 
     @cached_property
+    def resumption(self) -> Choice:
+        return Choice.of(either(self._boundary.resumes, exact(CUT)))
+
+    @cached_property
     def unreadable(self) -> Run:
         return Run([Option(Kind.BREAK, either(self._boundary.ends, self._boundary.resumes))])
 
@@ -143,7 +147,7 @@ class Arguments:
                 write(decoded)
                 return WHOLE
         # Clients take both no text and JSON of another type for usable arguments.
-        is_blank = char.isspace() or (yield from scanner.peek(self._phrases.unreadable))
+        is_blank = char.isspace() or (yield from scanner.peek(self._phrases.resumption))
         if pieces or is_blank or char in "[-0123456789tfnNI":
             write("{" + "".join(pieces) + ("{" if pieces else ""))
         return BROKEN

@@ -13,7 +13,21 @@ from descant.parse.choices import Choice, Kind, Option
 from descant.parse.literals import BARE_KEY
 from descant.parse.loose import QUOTE, any_of, loosely, markers_in, spaced
 from descant.parse.marks import STOP, Marks
-from descant.parse.phrases import EMPTY, END, NOTHING, SPACE, Phrase, ahead, chars, either, exact, maybe, one_of, seq
+from descant.parse.phrases import (
+    EMPTY,
+    END,
+    NOTHING,
+    SPACE,
+    Phrase,
+    ahead,
+    chars,
+    either,
+    exact,
+    initial,
+    maybe,
+    one_of,
+    seq,
+)
 
 _MEMBER_ROLES = {"name": "{name}", "arguments": "{arguments}", "parameters": "{arguments}", "type": "", "id": ""}
 _BETWEEN_TAGS = re.compile(r"(?<=[>`])\s*(?=<)")
@@ -104,8 +118,10 @@ class CallPhrases:
         closers = either(spaced(call_closer, maybe(wrapper_closer)), wrapper_closer)
         over = spaced(maybe(self.stop), exact(STOP))
         reasoning_closers = (split(pattern, "reasoning")[1] for pattern in self._format.reasoning)
+        others = either(wrapper_closer, next_call, self.stop)
         boundary = Boundary(
-            ends=either(call_closer, wrapper_closer, next_call, self.stop),
+            ends=either(call_closer, others),
+            follows_value=either(self._unquoted(call_closer, others), others),
             resumes=either(*map(self._next_in_list, shapes), self._any(*filter(markers_in, reasoning_closers))),
             breaks_line=either(spaced(call_closer, wrapper_closer), spaced(closers, either(next_call, self.stop, END))),
             breaks_json=one_of(self._unescaped_call(shape, closers) for shape in shapes),
@@ -115,6 +131,16 @@ class CallPhrases:
         if not any(shape.spelling.argument for shape in shapes):
             boundary = boundary._replace(breaks=either(boundary.breaks, spaced(self.stop, exact(STOP))))
         return ArgumentPhrases(self._format, self._marks, boundary)
+
+    def _unquoted(self, call_closer: Phrase, others: Phrase) -> Phrase:
+        """Where the wrapper has yet to close, a call's closer with words on the same line is only being quoted."""
+        if not all(_is_marked(shape.wrapper_closer) for shape in self._shapes):
+            return call_closer
+        closers = [shape.closer for shape in self._shapes]
+        whole, part = (self._any(*filter(_is_marked, group)) for group in (closers, _parts(*closers)))
+        blank, line_end = chars(r" \t", 0, 8), either(chars(r"\r\n"), END)
+        after_whole = seq(whole, blank, either(line_end, initial(either(call_closer, others))))
+        return either(after_whole, seq(part, blank, either(line_end, others)))
 
     def _closers(self, wanted: Callable[[str], bool]) -> list[Option]:
         """The call's, the wrapper's, and then those that only stray here."""
@@ -128,6 +154,8 @@ class CallPhrases:
             ends_list = any(shape.is_list and not shape.wrapper_closer.strip() for shape in shapes)
             bracket = spaced(maybe(exact(",")), exact("]"))
             options.append(Option(Kind.WRAPPER_CLOSER if ends_list else Kind.CLOSER, bracket))
+        openers = self._any(*filter(markers_in, (self._start(shape) for shape in shapes if shape.is_marked)))
+        options.append(Option(Kind.CLOSER, spaced(openers, ahead(either(self.stop, END)))))  # in place of its closer
         has_python = any(shape.spelling.syntax == "python" for shape in shapes)
         return [*options, Option(Kind.CLOSER, chars("})" if has_python else "}"))]
 

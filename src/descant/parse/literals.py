@@ -82,6 +82,7 @@ class LiteralReader:
         # Reads a member of the outermost object in place of `_string`, where quotes say nothing about its type.
         self.untyped: Callable[[str], Step[bool]] | None = None
         self._key = ""
+        self._lone: set[int] = set()  # the depths of parentheses that have had no comma, and so are no tuple yet
 
     def value(self) -> Step[Outcome]:
         while True:
@@ -111,6 +112,8 @@ class LiteralReader:
             self._foreign("python")
         self._scanner.position += 1
         self._open.append((_OPENERS[opener], json_closer))
+        if opener == "(" and json_closer == "]":
+            self._lone.add(len(self._open))
         self._write("{" if json_closer == "}" else "[")
 
     def _to_next_value(self, *, first: bool) -> Step[Outcome | None]:
@@ -121,6 +124,7 @@ class LiteralReader:
             space, char = yield from scanner.skip_space()
             if char == "," and not first:
                 scanner.position += 1
+                self._lone.discard(len(self._open))
                 after, char = yield from scanner.skip_space()
                 if char in closers:
                     self._foreign("python", repair="comma")
@@ -131,6 +135,9 @@ class LiteralReader:
             if char not in closers:
                 write(space)
                 return None if closers[1] == "]" or (yield from self._read_key()) else BROKEN
+            if len(self._open) in self._lone and not first:
+                return BROKEN
+            self._lone.discard(len(self._open))
             scanner.position += 1
             write(space + self._open.pop()[1])
             first = False

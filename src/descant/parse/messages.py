@@ -55,7 +55,8 @@ class MessagePhrases:
         start, channel, end = self._start, self._channel, self._end
         author = spaced(start, exact(self.header.author), either(channel, exact(self.header.recipient)))
         breaks = either(spaced(end, either(start, channel, END)), spaced(end, end, END), author)
-        boundary = Boundary(ends=either(end, start, channel), breaks_line=breaks, breaks=breaks)
+        ends = either(end, start, channel)
+        boundary = Boundary(ends=ends, follows_value=ends, breaks_line=breaks, breaks=breaks)
         return ArgumentPhrases(self.format, self._marks, boundary)
 
 

@@ -5,13 +5,13 @@ from functools import partial
 from json.encoder import encode_basestring
 
 from descant.formats import CallSpelling
-from descant.formats.patterns import literals, split
+from descant.formats.patterns import split
 from descant.parse.boundary import Boundary
 from descant.parse.choices import Choice, Kind, Option, Run
 from descant.parse.literals import BROKEN, JSON, Outcome
-from descant.parse.loose import any_of, loosely
+from descant.parse.loose import loosely
 from descant.parse.marks import Marks
-from descant.parse.phrases import END, SPACE, ahead, either, seq
+from descant.parse.phrases import END, SPACE, ahead, either, initial, seq, unnamed
 from descant.parse.raw_values import read_raw_value
 from descant.parse.scanner import Scanner, Sink, Step
 from descant.schema import Schema
@@ -22,8 +22,9 @@ class NestedPhrases:
         opener, closer = (loosely(part, marks) for part in split(spelling.argument, "value"))
         self.item = spelling.item
         self.tag = Choice([Option(Kind.CLOSER, seq(SPACE, closer)), Option(Kind.ARGUMENT, seq(SPACE, opener))])
-        starts = any_of((literals(part)[0] for part in split(spelling.argument, "value")), marks)
-        structure = ahead(seq(SPACE, either(starts, boundary.ends, END)))
+        # The next tag may be a parent's closer, so only what follows that tells structure from a quotation.
+        parent_closer = seq(unnamed(closer), SPACE, either(initial(either(opener, boundary.ends)), END))
+        structure = ahead(seq(SPACE, either(unnamed(opener), parent_closer, boundary.follows_value, END)))
         self.value = Run([Option(Kind.BREAK, boundary.breaks_raw), Option(Kind.CLOSER, seq(closer, structure))])
 
 

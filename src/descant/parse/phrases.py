@@ -48,6 +48,11 @@ def chars(members: str, least: int = 1, most: int = 1, *, lazy: bool = False) ->
     return Phrase(whole, whole, unfinished, frozenset({first}), may_be_empty=least == 0)
 
 
+def initial(phrase: Phrase) -> Phrase:
+    """Any character that the phrase can begin with."""
+    return chars("".join(sorted(phrase.first))) if phrase.first else NOTHING
+
+
 def seq(*parts: Phrase) -> Phrase:
     if NOTHING in parts:
         return NOTHING
@@ -92,6 +97,10 @@ def maybe(phrase: Phrase) -> Phrase:
 
 def field(name: str, phrase: Phrase) -> Phrase:
     return phrase._replace(whole=f"({phrase.whole})", fields=(name, *phrase.fields))
+
+
+def unnamed(phrase: Phrase) -> Phrase:
+    return phrase._replace(whole=phrase.passed, fields=())
 
 
 def ahead(phrase: Phrase) -> Phrase:

@@ -85,9 +85,10 @@ class Scanner:
     def pass_if_cut(self, phrase: Phrase) -> bool:
         """Pass the start of a phrase in which the token limit fell. The phrase must have been waited for."""
         end = len(self.text) - 1
-        if cut := self.text.endswith(CUT) and bool(re.fullmatch(phrase.unfinished, self.text[self.position : end])):
-            self.position = end
-        return cut
+        if not (self.text.endswith(CUT) and re.compile(phrase.unfinished).fullmatch(self.text, self.position, end)):
+            return False
+        self.position = end
+        return True
 
     def skip_space(self) -> Step[tuple[str, str]]:
         """Pass whitespace, however long. Gives it and the character after it."""

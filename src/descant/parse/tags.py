@@ -36,7 +36,7 @@ class TagPhrases:
         distinct = list({spelling.argument: spelling for spelling in spellings}.values())
         self._marks, self._boundary = marks, boundary
         starts = any_of((split(spelling.argument, "key")[0] for spelling in distinct), marks)
-        self._structure = either(starts, boundary.ends, END)
+        self._structure = either(starts, boundary.follows_value, END)
         closers = any_of((split(spelling.argument, "value")[1] for spelling in distinct), marks)
         self.between = Choice([*map(self._opener, distinct), Option(Kind.CLOSER, closers)])
 

@@ -22,7 +22,8 @@ class TurnReader:
     def __init__(self, scanner: Scanner, out: Blocks, tools: Toolset, phrases: TurnPhrases) -> None:
         self._scanner, self._out, self._phrases = scanner, out, phrases
         self._calls = CallReader(scanner, out, tools, phrases.calls)
-        self._examples_overrun = False
+        # A trial that has run to the end of the turn is not repeated: each later one could do so again.
+        self._drafts_overrun = self._examples_overrun = False
         self._endless_fences: set[str] = set()  # those that are known to stay open to the end of the turn
 
     def read(self, start: TurnStart) -> Step[None]:
@@ -65,6 +66,9 @@ class TurnReader:
         if not (yield from scanner.peek(thought.closer)):
             out.reasoning(space.lstrip("\r\n"))
         while (found := (yield from scanner.copy(thought.content, out.reasoning_sink))).kind is not Kind.END:
+            if found.kind is Kind.CALL and self._drafts_overrun:
+                out.reasoning(scanner.spell(found))
+                continue
             if found.kind is Kind.CALL:
                 yield from self._draft(found, thought)
                 continue
@@ -88,6 +92,7 @@ class TurnReader:
         out.muted = False
         overrun = thought.overrun(draft, self._calls.count - count, well_formed=made and self._calls.faults == faults)
         if overrun:
+            self._drafts_overrun = last in (STOP, CUT)
             out.reasoning(scanner.unmark(draft[: overrun.start()]))
             scanner.unread(draft[overrun.start() :] + closers)
         elif made and last == STOP:
@@ -158,7 +163,7 @@ class TurnReader:
             # An example that was left unfinished runs on through the end of its fence.
             overrun = self._calls.faults > faults and re.search(f"\n{fence}+[ \t\r]*(?=\n|$)", example)
             end = overrun.start() if overrun else 0
-            self._examples_overrun = bool(overrun)  # no more trials: each could run to the end of the turn again
+            self._examples_overrun = bool(overrun)
             self._endless_fences.add(fence)
         out.text(scanner.unmark(example[:end]))
         scanner.unread(example[end:])
