@@ -58,5 +58,5 @@ def test_every_format(name):
     texts = list(output)
     released = [*map(parser.feed, texts), parser.finish()]
     roles = by_role(texts, origins(texts, [False] * len(texts), released))
-    assert (roles["reasoning"], roles["text"], roles["name"]) == ("a think" * format.thinks, "a tool", "f"), output
+    assert (roles["reasoning"], roles["text"], roles["name"]) == ("a think", "a tool", "f"), output
     assert "".join(filter(str.isalnum, roles["arguments"].replace("\\n", ""))) == "KXYZL77Q"

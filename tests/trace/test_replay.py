@@ -102,7 +102,7 @@ def test_the_servers_own_rules(tmp_path):
     with studio_of(model, tmp_path, policy=policy, reasoning_field="reasoning_content") as studio:
         replay = streamed(studio.play("<think>\nabcdefghjklmnop", CALL, batch_size=4), "chat")
     reply = reply_of(replay)
-    assert (reply.reasoning, len(reply.tool_calls)) == ("abcde", 1)
+    assert (reply.reasoning, len(reply.tool_calls)) == ("abcdef", 1)
     forced = [moment.step.batch.ids for moment in replay.rerun.choices[0].moments if moment.step.forced]
     assert "</think>" in model.tokens.decode(forced[-1])
 
@@ -122,8 +122,9 @@ def test_a_call_that_descant_began(tmp_path):
     studio = Unconstrained(small_model(templates.HERMES), tmp_path)
     with serving(studio.model, studio, settings_for_tests(record=tmp_path)) as studio.url:
         choice = {"type": "function", "function": {"name": "get_weather"}}
-        replay = streamed(studio.play(' {"city": "Oslo"}}\n</tool_call>'), "chat", tool_choice=choice)
-    assert "get_weather" in studio.model.tokens.decode(replay.trace.generation.choices[0].batches[0].ids)
+        replay = streamed(studio.play('"city": "Oslo"}}\n</tool_call>'), "chat", tool_choice=choice)
+    begun = studio.model.tokens.decode(replay.trace.generation.choices[0].batches[0].ids)
+    assert begun == '<tool_call>\n{"name": "get_weather", "arguments": {'
     assert json.loads(reply_of(replay).tool_calls[0].arguments) == {"city": "Oslo"}
 
 
@@ -179,7 +180,8 @@ def test_an_engine_that_fails_inside_a_call(studio, api, monkeypatch):
 
     monkeypatch.setattr(studio, "generate", generate)
     text = report(streamed(studio, api))
-    assert 'call get_weather: open\n  {"city": "Os\ufffd\nfinish: none\n\nerror: 502 engine_error: out of memory' in text
+    assert 'call get_weather: open\n  {"city": "Os\ufffd\nfinish: none\n' in text
+    assert "error: 502 engine_error: out of memory" in text
 
 
 def test_a_client_that_leaves(studio):

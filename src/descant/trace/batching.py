@@ -13,8 +13,9 @@ def rebatched(steps: Sequence[Step], size: BatchSize) -> list[Step]:
     """No batch spans two requests to the engine, and forced tokens stay as they are."""
     chance = random.Random(0)
     cut: list[Step] = []
-    for forced, run in groupby(steps, lambda step: step.forced):
-        cut += run if forced else _cut(list(run), size, chance)
+    for forced, group in groupby(steps, lambda step: step.forced):
+        run = list(group)
+        cut += run if forced else _cut(run, size, chance)
     return cut
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from itertools import zip_longest
-from os.path import commonprefix
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -67,7 +66,7 @@ def _in_blocks(noun: str, recorded: list[layout.Block], today: list[layout.Block
 
 def _in_texts(where: str, recorded: str, today: str) -> Iterator[Difference]:
     if recorded != today:
-        place = len(commonprefix([recorded, today]))
+        place = next(place for place, (old, new) in enumerate(zip_longest(recorded, today)) if old != new)
         yield Difference(f"{where}, from character {place + 1}", _excerpt(recorded, place), _excerpt(today, place))
 
 

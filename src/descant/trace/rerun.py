@@ -80,12 +80,17 @@ def _under_rules(conversation: Conversation, rules: layout.Rules) -> Conversatio
 
 
 def _play(turn: Turn, steps: list[Step]) -> Iterator[Moment]:
-    """Where the server would have stopped the engine, the rest of that request's tokens go unread."""
-    failed = False
+    """Where the server would have stopped the engine, the rest of that request's tokens go unread.
+
+    A batch that uses up the thinking budget is sent together with the closer that follows it, so never if none does.
+    """
+    failed, unsent = False, list[Event]()
     for step in steps:
         over = failed or turn.reply or (turn.interrupted and not step.forced)
         moment = Moment(step) if over else _take(turn, step)
         failed = failed or moment.error is not None
+        events = unsent + moment.passed
+        moment.passed, unsent = ([], events) if turn.interrupted and not turn.reply else (events, [])
         yield moment
 
 
