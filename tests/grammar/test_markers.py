@@ -26,6 +26,13 @@ def test_a_string_cannot_hold_a_token_that_ends_the_message(engine, format, mark
     assert not engine(format).accepts_call(WEATHER, {"city": f"a {marker} b"})
 
 
+@pytest.mark.parametrize("start", ["", "c", "city", "x"])
+def test_a_key_that_the_schema_does_not_name_cannot_hold_one_either(engine, start):
+    judge, tool = engine("harmony"), taking(WEATHER.parameters | {"additionalProperties": True})
+    assert judge.accepts_call(tool, {"a": {"city": "Oslo", f"{start}end": 1}})
+    assert not judge.accepts_call(tool, {"a": {"city": "Oslo", f"{start}<|end|>": 1}})
+
+
 def test_a_json_string_may_spell_a_closer(engine):
     assert engine("hermes", "spelled").accepts_call(WEATHER, {"city": '\n</tool_call> "<think>"'})
 

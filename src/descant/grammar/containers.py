@@ -58,8 +58,12 @@ def items(rules: Rules, shape: Shape, item: Callable[[list[Shape]], Node], separ
     return rest
 
 
-def other_key(taken: Collection[str], initial: Chars, later: Chars) -> Node:
-    """A key that is not in `taken`, so that a named member cannot come again with a value of another type."""
+def other_key(taken: Collection[str], initial: Chars, later: Chars, avoid: tuple[str, ...] = ()) -> Node:
+    """A key that is not in `taken`, so that a named member cannot come again with a value of another type.
+
+    None of `avoid` can start where it parts from `taken`, because some dialects guard only the run after that.
+    """
+    starts = {marker[0] for marker in avoid}
     branches: dict[str, set[str]] = {"": set()}
     for key in taken:
         for length, character in enumerate(key[:_LONGEST_KEY]):
@@ -70,6 +74,6 @@ def other_key(taken: Collection[str], initial: Chars, later: Chars) -> Node:
                 branches.setdefault(key[: length + 1], set())
     options = []
     for prefix, followers in branches.items():
-        leaving = sequence(one_of(without(later if prefix else initial, points(followers))), repeat(later))
+        leaving = sequence(one_of(without(later if prefix else initial, points(followers | starts))), repeat(later))
         options.append(sequence(prefix, choice([leaving, EMPTY]) if prefix and prefix not in taken else leaving))
     return choice(options)

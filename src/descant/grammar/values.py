@@ -69,7 +69,7 @@ class Json:
         # Without escapes, which could spell a taken key in another way.
         plain = without(ANY_CHAR, [(0, 31), *points(self.quotes + "\\")])
         quote = self.quotes[0]
-        return lexeme(sequence(quote, containers.other_key(taken, plain, plain), quote), avoid=self.avoid)
+        return lexeme(sequence(quote, containers.other_key(taken, plain, plain, self.avoid), quote), avoid=self.avoid)
 
     def members(self, shape: Shape, member: Callable[[str | list[str], list[Shape]], Node]) -> Node:
         """`member` writes one from its key, or from the keys that it must not have."""
