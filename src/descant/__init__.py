@@ -31,7 +31,8 @@ from descant.reply import Reply, ToolCall, collect
 
 if TYPE_CHECKING:
     from descant.detect import detect_format
-    from descant.model import Model, Prompt
+    from descant.model import Model
+    from descant.prompt.rendered import Prompt
 
 __all__ = [
     "ArgumentsDelta",
@@ -64,7 +65,7 @@ __all__ = [
 ]
 
 # These bring Jinja and the tokenizer with them, which a program that only parses should not wait for.
-_LAZY = {"Model": "descant.model", "Prompt": "descant.model", "detect_format": "descant.detect"}
+_LAZY = {"Model": "descant.model", "Prompt": "descant.prompt.rendered", "detect_format": "descant.detect"}
 
 
 def __getattr__(name: str) -> Any:

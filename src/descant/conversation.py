@@ -1,5 +1,6 @@
 """A request, free of any API's spelling."""
 
+import json
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
@@ -17,6 +18,16 @@ class InputGrammar(Struct, frozen=True):
 
     syntax: Literal["lark", "regex"]
     definition: str
+
+
+def free_form_input(arguments: str) -> str:
+    """What a free-form tool is given. A model that names the argument otherwise still means its one string."""
+    try:
+        members = json.loads(arguments)
+    except (ValueError, RecursionError):
+        return arguments
+    strings = [members["input"]] if "input" in members else list(members.values()) or [""]
+    return strings[0] if len(strings) == 1 and isinstance(strings[0], str) else arguments
 
 
 class Tool(Struct, frozen=True):

@@ -76,6 +76,18 @@ def test_a_custom_tool_s_grammar_is_shown_to_the_model(hermes):
     assert "[a-z]+!" in hermes.prompts[0]
 
 
+@pytest.mark.parametrize("key", ["input", "patch"])
+def test_a_custom_tool_s_input_that_breaks_its_grammar_is_never_done(hermes, key):
+    tools = [APPLY_PATCH | {"format": {"type": "grammar", "syntax": "regex", "definition": "[a-z]+!"}}]
+    good, bad = (
+        stream(hermes.play(hermes_call(f'{{"{key}": "{text}"}}', "apply_patch")), tools=tools)
+        for text in ("go!", "go?")
+    )
+    assert good[-1]["response"]["output"][0]["input"] == "go!"
+    assert "breaks its grammar" in bad[-1]["response"]["error"]["message"]
+    assert not [event for event in bad if event["type"].endswith(".done")]
+
+
 def test_a_namespace_is_flat_for_the_model_and_split_for_the_client(hermes):
     events = stream(hermes.play(hermes_call(name="mcp__wx__get_weather")), tools=[NAMESPACE])
     (call,) = events[-1]["response"]["output"]

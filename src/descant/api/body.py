@@ -10,11 +10,16 @@ from descant.conversation import JsonObject
 from descant.errors import RequestError
 
 DEFAULT_MAX_DEPTH = 128
+DEFAULT_MAX_VALUES = 1_000_000
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 
 
-def read_body(data: bytes, max_depth: int = DEFAULT_MAX_DEPTH) -> JsonObject:
+def read_body(data: bytes, max_depth: int = DEFAULT_MAX_DEPTH, max_values: int = DEFAULT_MAX_VALUES) -> JsonObject:
+    if _has_more_values(data, max_values):
+        message = f"the request body holds more than {max_values} JSON values (--max-values)"
+        raise RequestError(message, code="request_too_large", status=413)
     try:
         body = _decode(data)
     except RecursionError:
@@ -27,6 +32,18 @@ def read_body(data: bytes, max_depth: int = DEFAULT_MAX_DEPTH) -> JsonObject:
         if not (level := [member for member in members if type(member) in (dict, list)]):
             return body
     raise _too_deep(max_depth)
+
+
+def _has_more_values(data: bytes, limit: int) -> bool:
+    """Counted before decoding, which can turn three bytes into a hundred."""
+
+    def exceeds(text: bytes) -> bool:
+        return sum(map(text.count, b",[{")) > limit
+
+    if not exceeds(data):
+        return False
+    text = data.decode(json.detect_encoding(data), errors="replace").encode()
+    return exceeds(_STRING.sub(b"", text, count=2 * limit))
 
 
 def _decode(data: bytes) -> Any:

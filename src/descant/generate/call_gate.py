@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from descant import events as ev
-from descant.conversation import Conversation, ToolChoice
+from descant.conversation import Conversation, ToolChoice, free_form_input
 from descant.errors import OutputError
-from descant.grammar import Validator
+from descant.grammar import Validator, input_problem
 
 
 class CallGate:
@@ -17,22 +17,29 @@ class CallGate:
         any_name = choice.mode == "auto" and choice.allowed is None
         self._allowed = None if any_name else {tool.name for tool in conversation.callable_tools}
         self._strict = {tool.name: tool.parameters for tool in conversation.callable_tools if tool.strict}
+        self._grammars = {tool.name: tool.input_grammar for tool in conversation.callable_tools if tool.input_grammar}
         self._passed = 0
+        self._name = ""  # of the latest call
         self._held: ev.CallStart | None = None
         self._arguments: list[str] = []
 
     @staticmethod
     def is_needed(conversation: Conversation) -> bool:
-        strict = any(tool.strict for tool in conversation.tools)
-        return strict or conversation.whole_calls or conversation.tool_choice != ToolChoice()
+        checked = any(tool.strict or tool.input_grammar for tool in conversation.tools)
+        return checked or conversation.whole_calls or conversation.tool_choice != ToolChoice()
 
     def __call__(self, events: list[ev.Event]) -> list[ev.Event]:
         passed: list[ev.Event] = []
         for event in events:
-            if self._held and isinstance(event, ev.ArgumentsDelta):
+            if isinstance(event, ev.ArgumentsDelta):
                 self._arguments.append(event.text)
-            elif self._held and isinstance(event, ev.CallEnd):
-                passed += self._release(self._held, "".join(self._arguments), event)
+                if not self._held:
+                    passed.append(event)
+            elif isinstance(event, ev.CallEnd):
+                arguments = "".join(self._arguments)
+                if event.status != "truncated":
+                    self._judge(self._name, arguments)
+                passed += self._release(self._held, arguments, event) if self._held else [event]
                 self._held, self._arguments = None, []
             elif isinstance(event, ev.CallStart):
                 if self._passed and not self._choice.parallel:
@@ -47,16 +54,21 @@ class CallGate:
     def _admit(self, start: ev.CallStart) -> list[ev.Event]:
         if self._allowed is not None and start.name not in self._allowed:
             raise OutputError(f"the model called {start.name!r}, which tool_choice does not allow")
+        self._name = start.name
         if self._hold_all or start.name in self._strict:
             self._held = start
             return []
         return [self._number(start)]
 
+    def _judge(self, name: str, arguments: str) -> None:
+        if name in self._strict and (problem := Validator(self._strict[name], "tools").problem(arguments)):
+            raise OutputError(f"the model's call to the strict tool {name!r} breaks its schema: {problem}")
+        if name in self._grammars and (problem := input_problem(self._grammars[name], free_form_input(arguments))):
+            raise OutputError(f"the model's input to {name!r} breaks its grammar: {problem}")
+
     def _release(self, start: ev.CallStart, arguments: str, end: ev.CallEnd) -> list[ev.Event]:
         if end.status == "truncated":
             return []
-        if start.name in self._strict and (problem := Validator(self._strict[start.name], "tools").problem(arguments)):
-            raise OutputError(f"the model's call to the strict tool {start.name!r} breaks its schema: {problem}")
         if end.status == "invalid":
             return [ev.TextStart(), ev.TextDelta(f"{start.name}({arguments})"), ev.TextEnd()]
         return [self._number(start), ev.ArgumentsDelta(arguments), end]

@@ -69,7 +69,7 @@ class Generator:
     def prepare(self, conversation: Conversation, *, scope: str = "", choices: int = 1) -> Job:
         """Write the prompt and the grammar, or raise RequestError. Slow for long prompts, and safe in a thread."""
         conversation = self._under_policy(conversation)
-        prompt = self.history.render(conversation, scope=scope)
+        prompt = self.history.render(conversation, scope=scope, context=self.context_length)
         room = room_after(len(prompt.token_ids), self.context_length)
         conversation = replace(
             conversation, sampling=settle(conversation.sampling, self.model.sampling, self._info, room)

@@ -11,10 +11,12 @@ from typing import Any
 import msgspec
 
 from descant.conversation import JsonObject, Tool
+from descant.errors import RequestError
 from descant.schema import Schema
 
 _MAX_DEPTH = 48
 _MAX_GROWTH = 50  # references may make a schema this many times its size; a few lines of them can be exponential
+_MAX_UNFOLDED = 2 << 20  # characters for all tools together, which is several times any Harmony model's context
 _SCALARS = {"number": "number", "integer": "number", "boolean": "boolean"}
 _SUBSCHEMAS = frozenset({"$ref", "allOf", "anyOf", "oneOf", "properties", "items"})
 _STRUCTURE = {"object": "properties", "array": "items", "string": "enum"}
@@ -22,8 +24,12 @@ _STRUCTURE = {"object": "properties", "array": "items", "string": "enum"}
 
 def write_namespace(name: str, tools: Iterable[Tool], description: str = "") -> str:
     lines = [f"## {name}", "", *_comment(description), f"namespace {name} {{", ""]
+    unfolded = 0
     for tool in tools:
-        lines += [*_comment(tool.description), f"type {tool.name} = ({_parameter(tool)}) => any;", ""]
+        simplifier = _Simplifier(tool.parameters, _MAX_UNFOLDED - unfolded)
+        parameter = f"_: {_type(simplifier.plain(tool.parameters), '')}" if _has_parameters(tool) else ""
+        lines += [*_comment(tool.description), f"type {tool.name} = ({parameter}) => any;", ""]
+        unfolded += simplifier.spent
     return "\n".join([*lines, f"}} // namespace {name}"])
 
 
@@ -39,19 +45,17 @@ def _comment(text: str) -> list[str]:
     return [f"// {line}" for line in lines]
 
 
-def _parameter(tool: Tool) -> str:
+def _has_parameters(tool: Tool) -> bool:
     declared = tool.source is None or tool.source.get("parameters") or tool.source.get("input_schema")
-    if not (tool.parameters and declared):
-        return ""
-    return "_: " + _type(_Simplifier(tool.parameters).plain(tool.parameters), "")
+    return bool(tool.parameters and declared)
 
 
 class _Simplifier:
     """Makes a schema plain: no `$ref` or `allOf`, and an object wherever a schema belongs."""
 
-    def __init__(self, root: JsonObject) -> None:
-        self._root = root
-        self._spent = 0
+    def __init__(self, root: JsonObject, limit: int) -> None:
+        self._root, self._limit = root, limit
+        self.spent = 0
         self._budget = 0
 
     def plain(self, node: Any, enclosing: tuple[Any, ...] = ()) -> JsonObject:
@@ -72,11 +76,13 @@ class _Simplifier:
         return _one_object(_merge(merged, own))
 
     def _target(self, node: JsonObject) -> Any:
-        if "$ref" not in node or self._spent > self._budget:
+        if "$ref" not in node or self.spent > self._budget:
             return None
         self._budget = self._budget or _MAX_GROWTH * len(compact_json(self._root))
         target = Schema(self._root).resolve(node["$ref"])
-        self._spent += len(compact_json(target))
+        self.spent += len(compact_json(target))
+        if self.spent > self._limit:
+            raise RequestError(f"their references unfold to more than {_MAX_UNFOLDED} characters", param="tools")
         return target
 
 

@@ -53,13 +53,15 @@ class History:
         """The bytes held now."""
         return self._store.size
 
-    def render(self, conversation: Conversation, *, scope: str = "") -> Prompt:
+    def render(self, conversation: Conversation, *, scope: str = "", context: int | None = None) -> Prompt:
+        """A prompt that is far longer than `context` tokens is refused early."""
+        in_full = partial(self._renderer.render, conversation, scope=scope, context=context)
         if self._mode == "render":
-            return self._renderer.render(conversation, scope=scope)
-        outcome = self._splice(scrub(conversation), scope)
+            return in_full()
+        outcome = self._splice(scrub(conversation), scope, context)
         with self._counting:
             self.counts["hit" if isinstance(outcome, Prompt) else outcome] += 1
-        return outcome if isinstance(outcome, Prompt) else self._renderer.render(conversation, scope=scope)
+        return outcome if isinstance(outcome, Prompt) else in_full()
 
     def remember(
         self,
@@ -83,7 +85,7 @@ class History:
         ids.extend(output_ids[:-1])
         self._store.add(key, Past(ids, thought_digests(whole.messages)), earlier[-1] if earlier else None)
 
-    def _splice(self, conversation: Conversation, scope: str) -> Prompt | Miss:
+    def _splice(self, conversation: Conversation, scope: str, context: int | None) -> Prompt | Miss:
         if conversation.continue_final_message:
             return "continued_message"
         if not any(message.role == "assistant" for message in conversation.messages):
@@ -102,7 +104,7 @@ class History:
         if not end or _STAND_IN in text[end.end() :] or not self._keeps_order(conversation, messages[index:]):
             return "history_rewritten"
         # The template's end token takes the place of the model's, which no engine has cached: it was never fed back.
-        ids = past.ids.tolist() + self._renderer.encode(text[end.start() :], scope)
+        ids = past.ids.tolist() + self._renderer.encode(text[end.start() :], scope, context)
         start = self._renderer.start(conversation, text)
         return Prompt(ids, conversation.tools, start, partial(self._renderer.tokens.decode, ids))
 

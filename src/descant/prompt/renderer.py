@@ -7,7 +7,7 @@ from itertools import takewhile
 from operator import eq
 
 from descant.conversation import Call, Conversation, Message, Tool, TurnStart
-from descant.errors import ModelError, RequestError
+from descant.errors import ContextOverflowError, ModelError, RequestError
 from descant.formats import Format
 from descant.formats.patterns import split
 from descant.prompt.checkpoint import Checkpoint
@@ -17,6 +17,9 @@ from descant.prompt.rendered import Prompt
 from descant.prompt.template import ChatTemplate
 from descant.prompt.vocabulary import Marker
 from descant.tokens import TokenTable
+
+_SUSPECT_CHARACTERS_PER_TOKEN = 8
+_SLICE = 1 << 17
 
 _QUESTION = Message("user", "What is 2 + 3?")
 _ANSWER = Message("assistant", "It is 5.")
@@ -58,9 +61,9 @@ class Renderer:
         ends = [text for text, token in vocabulary.controls.items() if token in stop_ids | end_of_message]
         self.turn_end = re.compile("|".join(map(self._marks.of, ends)) or "(?!)")  # in marked text
 
-    def render(self, conversation: Conversation, *, scope: str = "") -> Prompt:
+    def render(self, conversation: Conversation, *, scope: str = "", context: int | None = None) -> Prompt:
         marked = self.write(conversation)
-        token_ids = self.encode(marked, scope)
+        token_ids = self.encode(marked, scope, context)
         return Prompt(
             token_ids, conversation.tools, self.start(conversation, marked), partial(self._marks.spell, marked)
         )
@@ -77,7 +80,14 @@ class Renderer:
             raise RequestError("a schema, an argument or a template option is nested too deeply") from None
         return "".join(self._marks.of(part) if isinstance(part, Marker) else part for part in parts)
 
-    def encode(self, marked: str, scope: str = "") -> list[int]:
+    def encode(self, marked: str, scope: str = "", context: int | None = None) -> list[int]:
+        """Given the `context` that it must fit, text that is far too long is refused before most of it is encoded."""
+        if context and len(marked) > _SUSPECT_CHARACTERS_PER_TOKEN * context:
+            count = 0
+            for end in range(_SLICE, len(marked), _SLICE):
+                count += len(self._encode(marked[end - _SLICE : end], self._marks, scope))
+                if count > 2 * context:  # a margin for the tokens that the cuts add
+                    raise ContextOverflowError(count * len(marked) // end, context)
         return self._encode(marked, self._marks, scope)
 
     def start(self, conversation: Conversation, marked: str) -> TurnStart:

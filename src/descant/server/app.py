@@ -52,9 +52,10 @@ def _endpoint(exchange: Exchange) -> Endpoint:
         known = "/v1/chat/completions, /v1/responses and /v1/messages"
         raise NotFoundError(f"there is no route {request.scope['path']!r}; this server has {known}")
     endpoints = ROUTES[exchange.route]
-    if request.method not in endpoints:
+    method = "GET" if request.method == "HEAD" else request.method  # uvicorn leaves out the body
+    if method not in endpoints:
         allowed = exchange.headers["allow"] = ", ".join(endpoints)
         raise RequestError(
             f"{exchange.route} takes {allowed}, not {request.method}", code="method_not_allowed", status=405
         )
-    return endpoints[request.method]
+    return endpoints[method]

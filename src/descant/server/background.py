@@ -77,6 +77,8 @@ async def follow(exchange: Exchange, store: Store, response_id: str, after: int)
             after += len(frames)
             if ended:
                 await exchange.close(await _missing_end(exchange, store, response_id, after))
+            elif exchange.stopped_by:
+                raise exchange.stopped_by
             if ended or await exchange.has_left(_BUSY_SECONDS if frames else _IDLE_SECONDS):
                 return
         raise NotFoundError("the response was deleted")

@@ -3,22 +3,23 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable
+import traceback
+from collections.abc import AsyncIterator, Awaitable
 
 from starlette.requests import Request
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from descant.api.messages import error_body
 from descant.api.wire import encode, new_id, openai_error
 from descant.conversation import JsonObject
 from descant.errors import DescantError, RequestError
 from descant.generate import Job
-from descant.server.settings import Limits
 from descant.trace import layout
 
 logger = logging.getLogger("descant")
 
-_STATUS_HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}}
+_STATUS_HEADERS = {401: {"www-authenticate": "Bearer"}, 415: {"accept-encoding": "identity"}, 429: {"retry-after": "1"}}
+_POLL_SECONDS = 0.25
 
 
 class Abandoned(RequestError):
@@ -39,37 +40,34 @@ class Exchange:
         self.headers = {"x-request-id": self.id, "request-id": self.id}
         self.status: int | None = None  # once the response has begun
         self.error: DescantError | None = None
+        self.stopped_by: DescantError | None = None  # ends whatever waits for the client or the store
         self.job: Job | None = None
         self.traced: layout.Request | None = None  # only while the server records
         self.first_token_at: float | None = None
         self._receive, self._send = receive, send
 
-    async def read(self, limits: Limits) -> bytes:
-        declared = self.request.headers.get("content-length", "")
-        _check_size(int(declared) if declared.isdecimal() else 0, limits)
-        body, more = bytearray(), True
-        while more:
-            try:
-                async with asyncio.timeout(limits.client_timeout):
-                    message = await self._receive()
-            except TimeoutError:
-                raise RequestError("the request body stopped arriving", code="request_timeout", status=408) from None
-            if message["type"] == "http.disconnect":
-                raise Abandoned("the client left")
-            body += message["body"]
-            more = message["more_body"]
-            _check_size(len(body), limits)
-        return bytes(body)
+    @property
+    def declared_size(self) -> int:
+        digits = self.request.headers.get("content-length", "").lstrip("0")
+        return int(digits) if digits.isdecimal() else 0
+
+    async def body(self) -> AsyncIterator[bytes]:
+        """The pieces of the request's body, as they arrive."""
+        if self.request.headers.get("content-encoding", "identity").lower() != "identity":
+            raise RequestError("a compressed request body is not supported", code="unsupported_encoding", status=415)
+        while not self.stopped_by:
+            if message := await self._next_message(_POLL_SECONDS):
+                if message["type"] == "http.disconnect":
+                    raise Abandoned("the client left")
+                yield message["body"]
+                if not message["more_body"]:
+                    return
+        raise self.stopped_by
 
     async def has_left(self, seconds: float) -> bool:
         """Wait this long at most for the client to disconnect."""
-        try:
-            async with asyncio.timeout(seconds):
-                while (await self._receive())["type"] != "http.disconnect":
-                    pass
-        except TimeoutError:
-            return False
-        return True
+        message = await self._next_message(seconds)
+        return message is not None and message["type"] == "http.disconnect"
 
     async def answer(self, body: JsonObject, status: int = 200) -> None:
         await self.answer_bytes(encode(body), "application/json", status)
@@ -99,21 +97,26 @@ class Exchange:
     async def close(self, data: bytes = b"") -> None:
         await self._send({"type": "http.response.body", "body": data})
 
+    async def _next_message(self, seconds: float) -> Message | None:
+        try:
+            async with asyncio.timeout(seconds):
+                return await self._receive()
+        except TimeoutError:
+            return None
+
     async def _begin(self, status: int, headers: dict[str, str]) -> None:
         self.status = status
         raw = [(name.encode(), value.encode()) for name, value in (self.headers | headers).items()]
         await self._send({"type": "http.response.start", "status": status, "headers": raw})
 
 
-def _check_size(size: int, limits: Limits) -> None:
-    if size > limits.max_body_bytes:
-        message = f"the request body is over {limits.max_body_bytes} bytes (--max-body-bytes)"
-        raise RequestError(message, code="request_too_large", status=413)
-
-
 def as_reported(error: Exception) -> DescantError:
-    """Any other exception is a bug. Its text goes to the log, and not to the client."""
+    """Any other exception is a bug. The log says where it arose, but not its message, which may quote a prompt."""
     if isinstance(error, DescantError):
         return error
-    logger.error("a request failed unexpectedly", exc_info=error)
+    chain: list[BaseException] = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    places = (f"{type(link).__name__}\n{''.join(traceback.format_tb(link.__traceback__))}" for link in chain)
+    logger.error("a request failed unexpectedly with %s", "after ".join(places))
     return DescantError("the server failed unexpectedly; its log has the cause")

@@ -4,6 +4,7 @@ import asyncio
 import socket
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import uvicorn
@@ -12,6 +13,7 @@ from descant.engines import Engine
 from descant.errors import SetupError
 from descant.model import Model
 from descant.server.app import create_app
+from descant.server.connection import Connection
 from descant.server.service import FAREWELL_SECONDS, open_service
 from descant.server.settings import Settings
 
@@ -22,9 +24,8 @@ _KEEP_ALIVE_SECONDS = 75  # longer than the 60 of common load balancers, so that
 def bind(settings: Settings) -> socket.socket:
     """Take the port now, so that a clash shows before a model is loaded. Connections are refused until `serve`."""
     try:
-        family, kind, protocol, _, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[
-            0
-        ]
+        addresses = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
+        family, kind, protocol, _, address = addresses[0]
         listener = socket.socket(family, kind, protocol)
     except (OSError, UnicodeError) as error:
         raise SetupError(f"--host: cannot listen on {settings.host!r}: {error}") from None
@@ -60,7 +61,7 @@ async def serve(
         config = uvicorn.Config(
             create_app(service),
             interface="asgi3",
-            http="httptools",
+            http=partial(Connection, patience=settings.limits.client_timeout),  # type: ignore[arg-type]
             ws="none",
             lifespan="off",
             log_config=None,
@@ -69,7 +70,7 @@ async def serve(
             server_header=False,
             backlog=_BACKLOG,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=int(settings.limits.drain_timeout) + FAREWELL_SECONDS,
+            timeout_graceful_shutdown=int(settings.limits.drain_timeout) + 2 * FAREWELL_SECONDS + 1,
         )
         server = _Server(config)
         listener.listen(_BACKLOG)

@@ -8,6 +8,8 @@ import os
 import signal
 import socket
 import tempfile
+import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
@@ -29,6 +31,7 @@ logger = logging.getLogger("descant")
 Load: TypeAlias = Callable[[], tuple[Model, Engine]]
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_RETRY_SECONDS = 1
 
 
 def serve_until_signal(load: Load, settings: Settings, workers: int = 1) -> None:
@@ -45,18 +48,11 @@ def serve_until_signal(load: Load, settings: Settings, workers: int = 1) -> None
             _Supervisor(load, settings, listener).run(workers, announce)
 
 
-def _work(
-    load: Load, settings: Settings, listener: socket.socket, on_ready: Callable[[], object], parent: int | None = None
-) -> None:
-    """`parent` is a descriptor that becomes readable when the supervisor dies."""
+def _work(load: Load, settings: Settings, listener: socket.socket, on_ready: Callable[[], object]) -> None:
     model, engine = load()
 
     async def main() -> None:
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
-
-        def orphaned(descriptor: int) -> None:
-            loop.remove_reader(descriptor)
-            stop.set()
 
         def signalled(*_: object) -> None:
             signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait for streams
@@ -65,8 +61,6 @@ def _work(
         def ready() -> None:
             for number in _SIGNALS:
                 signal.signal(number, signalled)
-            if parent is not None:
-                loop.add_reader(parent, orphaned, parent)
             gc.freeze()  # the vocabulary is here to stay, and walking it would pause every stream
             on_ready()
 
@@ -77,22 +71,35 @@ def _work(
 
 def _worker(load: Load, settings: Settings, listener: socket.socket, parent: Connection) -> None:
     """Tells the supervisor, once, that it is ready (None) or why it cannot start."""
+
+    def end_with_parent() -> None:
+        wait([parent])  # the supervisor sends nothing, so this is its death
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
     try:
-        _work(load, settings, listener, lambda: parent.send(None), parent.fileno())
+        _work(load, settings, listener, lambda: parent.send(None))
     except DescantError as error:
         parent.send(str(error))
     except KeyboardInterrupt:
         pass
 
 
+def _report_from(worker: Connection) -> str | None:
+    try:
+        problem: str | None = worker.recv()
+    except (EOFError, OSError):
+        return "its process ended"
+    return problem
+
+
 class _Supervisor:
-    """Workers share one listening socket. One that dies is replaced; one that cannot start ends them all."""
+    """Workers share one listening socket. All must start; from then on, one that dies is replaced."""
 
     def __init__(self, load: Load, settings: Settings, listener: socket.socket) -> None:
         self._arguments = (load, settings, listener)
         self._listener = listener
         self._workers: dict[Connection, BaseProcess] = {}
-        self._starting: set[Connection] = set()
 
     def run(self, count: int, on_ready: Callable[[], object]) -> None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -100,11 +107,10 @@ class _Supervisor:
             with suppress(KeyboardInterrupt):
                 for _ in range(count):
                     self._spawn()
-                while self._starting:
-                    self._listen()
+                self._await_start()
                 on_ready()
                 while True:
-                    self._listen()
+                    self._replace_the_dead()
         finally:
             self._stop()
 
@@ -115,29 +121,25 @@ class _Supervisor:
             worker = context.Process(target=_worker, args=(*self._arguments, theirs))
             worker.start()
         self._workers[ours] = worker
-        self._starting.add(ours)
 
-    def _listen(self) -> None:
-        readable = wait(self._workers)
-        for pipe in [pipe for pipe in self._workers if pipe in readable]:
-            try:
-                problem = pipe.recv()
-            except (EOFError, OSError):
-                if pipe not in self._starting:
-                    self._replace(pipe)
-                    continue
-                problem = "a worker ended while it was starting"
-            if problem:
-                raise SetupError(problem)
-            self._starting.discard(pipe)
+    def _await_start(self) -> None:
+        starting = set(self._workers)
+        while starting:
+            for pipe in starting.intersection(wait(starting)):
+                if problem := _report_from(pipe):
+                    raise SetupError(f"a worker cannot start: {problem}")
+                starting.remove(pipe)
 
-    def _replace(self, pipe: Connection) -> None:
-        worker = self._workers.pop(pipe)
-        worker.join()
-        pipe.close()
-        mark_process_dead(worker.pid)  # type: ignore[no-untyped-call]
-        logger.error("worker %s ended with status %s; starting another", worker.pid, worker.exitcode)
-        self._spawn()
+    def _replace_the_dead(self) -> None:
+        for pipe in set(self._workers).intersection(wait(self._workers)):
+            if problem := _report_from(pipe):
+                worker = self._workers.pop(pipe)
+                worker.join()
+                pipe.close()
+                mark_process_dead(worker.pid)  # type: ignore[no-untyped-call]
+                logger.error("worker %s, status %s: %s; starting another", worker.pid, worker.exitcode, problem)
+                time.sleep(_RETRY_SECONDS)
+                self._spawn()
 
     def _stop(self) -> None:
         for number in _SIGNALS:

@@ -4,8 +4,9 @@ import asyncio
 import logging
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from functools import partial
 from typing import TypeVar
 
@@ -19,6 +20,7 @@ from descant.engines import Engine
 from descant.errors import RequestError, ShutdownError
 from descant.generate import Generator, Job
 from descant.model import Model
+from descant.server.capacity import Capacity
 from descant.server.exchange import Exchange
 from descant.server.metrics import Metrics
 from descant.server.outlets import Outlet
@@ -33,8 +35,9 @@ T = TypeVar("T")
 
 logger = logging.getLogger("descant")
 
-FAREWELL_SECONDS = 3  # for a run that is stopped to say so
+FAREWELL_SECONDS = 1  # for a run that is stopped to say so
 _INLINE_BYTES = 16384  # about a millisecond of work, below which a thread costs more than it saves
+_LARGE_BYTES = 1 << 20
 _RECORDED: dict[str, ApiName] = {
     "/v1/chat/completions": "chat",
     "/v1/responses": "responses",
@@ -59,7 +62,8 @@ async def open_service(model: Model, engine: Engine, settings: Settings) -> Asyn
         if traces:
             policy = replace(policy, keep_steps=True)
             recorder = stack.enter_context(closing(Recorder(traces, model, info.name, policy, options)))
-        yield Service(settings, Generator(model, engine, info, policy), engine, store, options, recorder)
+        large = stack.enter_context(ThreadPoolExecutor(1, "descant-large"))
+        yield Service(settings, Generator(model, engine, info, policy), engine, store, options, recorder, large)
 
 
 class Service:
@@ -71,12 +75,13 @@ class Service:
         store: Store | None,
         options: Options,
         recorder: Recorder | None,
+        large: Executor,
     ) -> None:
         self.settings, self.generator, self.store, self.options = settings, generator, store, options
         self.metrics = Metrics()
         self.started = int(time.time())
-        self._engine, self._recorder = engine, recorder
-        self._occupied = 0
+        self.capacity = Capacity(settings.limits, self.metrics.running)
+        self._engine, self._recorder, self._large = engine, recorder, large
         self._runs: set[Run] = set()
         self._draining = False
 
@@ -84,44 +89,37 @@ class Service:
     def ready(self) -> bool:
         return self._engine.ready and not self._draining
 
-    @contextmanager
-    def slot(self) -> Iterator[None]:
-        """One of the places that `max_requests` allows."""
-        limit = self.settings.limits.max_requests
-        if self._occupied >= limit:
-            message = f"the server is already working on {limit} requests (--max-requests); try again shortly"
-            raise RequestError(message, code="rate_limit_exceeded", status=429)
-        self._occupied += 1
-        self.metrics.running.inc()
-        try:
-            yield
-        finally:
-            self._occupied -= 1
-            self.metrics.running.dec()
-
     async def read_json(self, exchange: Exchange) -> JsonObject:
-        data = await exchange.read(self.settings.limits)
-        exchange.size = len(data)
-        body = await self.compute(exchange, lambda: read_body(data, self.settings.limits.max_depth))
+        limits, data = self.settings.limits, bytearray()
+        self.check_size(exchange.declared_size)
+        async for piece in exchange.body():
+            data += piece
+            self.check_size(len(data))
+            self.capacity.take_bytes(exchange, len(data))
+        body = await self.compute(exchange, lambda: read_body(bytes(data), limits.max_depth, limits.max_values))
         if self._recorder and exchange.route in _RECORDED:
             exchange.traced = layout.Request(_RECORDED[exchange.route], body)
         return body
 
+    def check_size(self, size: int, what: str = "the request body") -> None:
+        if size > (limit := self.settings.limits.max_body_bytes):
+            raise RequestError(f"{what} is over {limit} bytes (--max-body-bytes)", code="request_too_large", status=413)
+
     async def compute(self, exchange: Exchange, work: Callable[[], T]) -> T:
-        """Work on a large request goes to a thread, so that other streams keep flowing."""
-        return await asyncio.to_thread(work) if exchange.size > _INLINE_BYTES else work()
+        """Do work that grows with the size of a request, so that other streams keep flowing."""
+        return await self._in_thread(exchange, work) if exchange.size > _INLINE_BYTES else work()
 
     async def prepare(self, exchange: Exchange, request: Request[Encoder]) -> Job:
         self._admit(exchange, request)
+        self.capacity.take_places(exchange, request.choices)
         work = partial(self.generator.prepare, request.conversation, scope=exchange.owner, choices=request.choices)
-        exchange.job = await self.compute(exchange, work)
+        exchange.job = await self._in_thread(exchange, work)  # even a short schema can take long
         return exchange.job
 
     async def count_tokens(self, exchange: Exchange, request: Request[Encoder]) -> int:
         self._admit(exchange, request)
-        return await self.compute(
-            exchange, partial(self.generator.count_tokens, request.conversation, scope=exchange.owner)
-        )
+        work = partial(self.generator.count_tokens, request.conversation, scope=exchange.owner)
+        return await self._in_thread(exchange, work)
 
     async def play(self, exchange: Exchange, job: Job, encoder: Encoder, outlet: Outlet) -> None:
         run = Run(exchange, job, encoder, outlet, self.settings)
@@ -147,6 +145,14 @@ class Service:
         for run in self._runs:
             run.stop(ShutdownError())
         await self._wait_until_idle(FAREWELL_SECONDS)
+        for exchange in self.capacity.at_work:  # still uploading, or following a response that runs elsewhere
+            exchange.stopped_by = ShutdownError()
+        await self._wait_until_idle(FAREWELL_SECONDS)
+
+    async def _in_thread(self, exchange: Exchange, work: Callable[[], T]) -> T:
+        """Large requests take turns, which bounds their memory and leaves the other threads to the rest."""
+        executor = self._large if exchange.size > _LARGE_BYTES else None
+        return await asyncio.get_running_loop().run_in_executor(executor, work)
 
     def _admit(self, exchange: Exchange, request: Request[Encoder]) -> None:
         count, limit = len(request.conversation.tools), self.settings.limits.max_tools
@@ -159,5 +165,5 @@ class Service:
 
     async def _wait_until_idle(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        while self._occupied and time.monotonic() < deadline:
+        while self.capacity.at_work and time.monotonic() < deadline:
             await asyncio.sleep(0.02)

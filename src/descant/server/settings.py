@@ -1,12 +1,13 @@
 """What an operator can say about the server. Each field is also an option of `descant serve`."""
 
 import ipaddress
+import math
 from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
-from descant.api.body import DEFAULT_MAX_DEPTH
+from descant.api.body import DEFAULT_MAX_DEPTH, DEFAULT_MAX_VALUES
 from descant.errors import SetupError
 from descant.generate import Policy
 
@@ -18,14 +19,16 @@ class Limits(Struct, frozen=True, kw_only=True):
 
     max_body_bytes: int = 32 << 20
     max_depth: int = DEFAULT_MAX_DEPTH
+    max_values: int = DEFAULT_MAX_VALUES
     max_tools: int = 1024
     max_requests: int = 2048  # at once, in one worker
+    max_total_bytes: int = 1 << 30  # of those requests together
     client_timeout: float = 60.0  # for a client that stops sending its request, or stops reading its reply
     drain_timeout: float = 30.0
 
     def __post_init__(self) -> None:
         for name in self.__struct_fields__:
-            if not getattr(self, name) > 0:
+            if not 0 < getattr(self, name) < math.inf:
                 raise SetupError(f"--{name.replace('_', '-')}: expected a positive number, got {getattr(self, name)}")
 
 

@@ -18,7 +18,7 @@ _OWN_BLOCKS = ("tool_use", "tool_result", "thinking")
 
 
 class _ToolChoice(Struct):
-    type: Literal["auto", "any", "tool", "none"] = "auto"
+    type: Literal["auto", "any", "tool", "none"] | None = None
     name: str | None = None
     disable_parallel_tool_use: bool | None = None
 
@@ -107,7 +107,7 @@ def _read_tools(declared: list[JsonObject]) -> tuple[tuple[Tool, ...], tuple[str
 
 def _read_tool_choice(choice: _ToolChoice) -> ToolChoice:
     if choice.type != "tool":
-        mode = "required" if choice.type == "any" else choice.type
+        mode = "required" if choice.type == "any" else choice.type or "auto"
         return ToolChoice(mode, parallel=not choice.disable_parallel_tool_use)
     if choice.name is None:
         raise RequestError("this field is required", param="tool_choice.name")

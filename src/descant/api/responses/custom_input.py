@@ -4,6 +4,8 @@ import json
 import re
 from typing import Any
 
+from descant.conversation import free_form_input
+
 _OPENING = re.compile(r'\s*\{\s*"input"\s*:\s*"')
 _LONGEST_OPENING = 256
 # Whole characters of a JSON string. The first half of a surrogate pair waits until it is known what follows.
@@ -35,16 +37,8 @@ class CustomInput:
         return _decode(text[:end])
 
     def finish(self) -> str:
-        """What is left. A model that names the argument otherwise still means its one string."""
-        if self._before is None:
-            return ""
-        arguments = "".join(self._before)
-        try:
-            members = json.loads(arguments)
-        except (ValueError, RecursionError):
-            return arguments
-        strings = [members["input"]] if "input" in members else list(members.values()) or [""]
-        return _SURROGATE.sub("\ufffd", strings[0]) if len(strings) == 1 and isinstance(strings[0], str) else arguments
+        """All of the input, if the arguments did not open as expected."""
+        return "" if self._before is None else _SURROGATE.sub("\ufffd", free_form_input("".join(self._before)))
 
 
 def _decode(escaped: str) -> str:

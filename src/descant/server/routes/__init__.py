@@ -21,6 +21,6 @@ ROUTES: dict[str, dict[str, Endpoint]] = {
     "/v1/responses/{id}/input_items": {"GET": stored.input_items},
     "/v1/models": {"GET": about.models},
     "/v1/models/{name:path}": {"GET": about.model},
-    "/health": {"GET": about.health, "HEAD": about.health},
+    "/health": {"GET": about.health},
     "/metrics": {"GET": about.metrics},
 }

@@ -8,13 +8,13 @@ from descant.server.service import Service
 
 
 async def create(api: ApiName, service: Service, exchange: Exchange) -> None:
-    with service.slot():
+    with service.capacity.slot(exchange):
         request = await _read(api, service, exchange)
         await reply(service, exchange, request, await service.prepare(exchange, request))
 
 
 async def count_tokens(service: Service, exchange: Exchange) -> None:
-    with service.slot():
+    with service.capacity.slot(exchange):
         request = await _read("messages", service, exchange)
         await exchange.answer({"input_tokens": await service.count_tokens(exchange, request)})
 

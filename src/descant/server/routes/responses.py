@@ -35,7 +35,7 @@ class _Turn:
 
 
 async def create(service: Service, exchange: Exchange) -> None:
-    with service.slot():
+    with service.capacity.slot(exchange):
         turn, store = await _read(service, exchange, await service.read_json(exchange)), service.store
         if turn.links.background and (store is None or turn.links.store is False):
             cause = "the server runs with --store none" if store is None else "store is false"
@@ -50,7 +50,7 @@ async def create(service: Service, exchange: Exchange) -> None:
 
 
 async def count_tokens(service: Service, exchange: Exchange) -> None:
-    with service.slot():
+    with service.capacity.slot(exchange):
         body = await service.read_json(exchange)
         turn = await _read(service, exchange, body | {"model": body.get("model") or ""})
         count = await service.count_tokens(exchange, turn.request)
@@ -75,9 +75,9 @@ async def _read(service: Service, exchange: Exchange, body: JsonObject) -> _Turn
     history = []
     if links.previous_response_id:
         history = await _history(store, exchange.owner, links.previous_response_id)
-    items = await _without_references(store, exchange.owner, links.items)
-    if history or items != links.items:
-        exchange.size = len(encode([history, items]))
+    items = await _without_references(service, exchange, links.items)
+    if history:
+        service.capacity.take_bytes(exchange, exchange.size + len(encode(history)))
     stored = store is not None and links.store is not False
     if exchange.traced:
         exchange.traced.resolved = layout.Resolved(history, None if items == links.items else items, stored)
@@ -98,13 +98,18 @@ async def _history(store: Store | None, owner: str, response_id: str) -> list[Js
     return history
 
 
-async def _without_references(store: Store | None, owner: str, items: list[JsonObject]) -> list[JsonObject]:
+async def _without_references(service: Service, exchange: Exchange, items: list[JsonObject]) -> list[JsonObject]:
+    store = service.store
     references = {i: item_id for i, item in enumerate(items) if (item_id := responses.referenced_id(item))}
     if not references:
         return items
-    found = await store.items(owner, references.values()) if store else {}
+    found = await store.items(exchange.owner, references.values()) if store else {}
     for i, item_id in references.items():
         if item_id not in found:
             hint = "" if store else "; the server runs with --store none, so set store to false in the client"
             raise NotFoundError(f"no item {item_id!r} is stored{hint}", param=f"input[{i}].id")
+    sizes = {item_id: len(encode(item)) for item_id, item in found.items()}
+    size = exchange.size + sum(sizes[item_id] for item_id in references.values())
+    service.check_size(size, "the request, with the items that it refers to,")
+    service.capacity.take_bytes(exchange, size)
     return [found[references[i]] if i in references else item for i, item in enumerate(items)]

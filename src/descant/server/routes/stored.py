@@ -38,7 +38,7 @@ async def get(service: Service, exchange: Exchange) -> None:
         await exchange.answer(response)
         return
     _require_background(response, "streamed again")
-    with service.slot():
+    with service.capacity.slot(exchange):
         await follow(exchange, store, response_id, query.starting_after)
 
 

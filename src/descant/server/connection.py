@@ -1,0 +1,102 @@
+"""What uvicorn's HTTP connection lacks: limits on a client that sends too much or too slowly, and declined upgrades."""
+
+import asyncio
+from http import HTTPStatus
+from typing import Any
+
+import httptools
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+MAX_HEAD_BYTES = 1 << 16
+LEAST_PROGRESS_BYTES = 1 << 14  # of an unfinished request, in each `patience`
+
+
+class Connection(HttpToolsProtocol):
+    def __init__(self, *, patience: float, **uvicorns: Any) -> None:
+        super().__init__(**uvicorns)
+        self._patience = patience
+        self._timer: asyncio.TimerHandle | None = None
+        self._receiving = False
+        self._progress = 0  # bytes since the timer was set
+        self._head_bytes = 0  # of headers or trailers, which the parser would gather without end
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._set_timer()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._clear_timer()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        self._progress += len(data)
+        self._head_bytes += len(data)
+        try:
+            while data:
+                data = self._parse(data)
+        except httptools.HttpParserError:
+            self._hang_up(HTTPStatus.BAD_REQUEST)
+        if self._head_bytes > MAX_HEAD_BYTES:
+            self._hang_up(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
+        elif not self._timer and self._receiving:
+            self._set_timer()
+
+    def on_message_begin(self) -> None:
+        self._receiving = True
+        super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = 0
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._receiving, self._head_bytes = False, 0
+        self._clear_timer()
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
+
+    def _parse(self, data: bytes) -> bytes:
+        """What is left to parse. The parser skips the body of a request that offers an upgrade, as Java's client does
+        on every connection, so a new one reads that request again without the offer."""
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+            if method == b"CONNECT":
+                raise httptools.HttpParserError from None
+            lines = [b"%b %b HTTP/%b" % (method, self.url, version)]
+            for name, value in self.headers:
+                offers = name in (b"connection", b"proxy-connection")
+                lines.append(b"%b: %b" % (name, value.lower().replace(b"upgrade", b"plain") if offers else value))
+            self.parser = httptools.HttpRequestParser(self)
+            return b"\r\n".join([*lines, b"", data[upgrade.args[0] :]])
+        return b""
+
+    def _set_timer(self) -> None:
+        self._progress = 0
+        self._timer = self.loop.call_later(self._patience, self._check_progress)
+
+    def _clear_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+
+    def _check_progress(self) -> None:
+        if self._receiving and (self._progress >= LEAST_PROGRESS_BYTES or self.flow.read_paused):
+            self._set_timer()
+        else:
+            self._hang_up(HTTPStatus.REQUEST_TIMEOUT)
+
+    def _hang_up(self, status: HTTPStatus) -> None:
+        """With a status, unless nothing was asked or it would land inside another answer."""
+        answering = self.cycle is not None and self.cycle.response_started and not self.cycle.response_complete
+        asked = self._receiving or status is HTTPStatus.BAD_REQUEST
+        if asked and not answering and not self.transport.is_closing():
+            self.transport.write(f"HTTP/1.1 {status} {status.phrase}\r\nconnection: close\r\n\r\n".encode())
+        self.transport.close()
