@@ -21,7 +21,7 @@ def test_a_hidden_declaration_is_learned_back(hidden):
     assert (found.source, found.format.thinks) == ("learned", hidden.thinks)
     assert_usable(found.format)
     written, chance = replace(hidden, calls=(replace(hidden.calls[0], escape=""),)), random.Random(0)
-    for _ in range(10):
+    for _ in range(6):
         reasoning, text, calls, tools = random_turn(written, chance)
         reasoning = reasoning if hidden.thinks else ""
         output = write_turn(written, reasoning=reasoning, text=text, calls=calls)

@@ -48,5 +48,5 @@ def test_aliases(alias, name):
 
 
 def test_an_unknown_name_gets_a_suggestion():
-    with pytest.raises(FormatError, match="unknown format 'hermez'. Did you mean hermes"):
+    with pytest.raises(FormatError, match=r"unknown format 'hermez'\. Did you mean hermes"):
         get_format("hermez")

@@ -51,7 +51,7 @@ def test_toml_alone_is_the_declaration():
 
 def test_a_file_that_cannot_read_its_own_writing_fails(tmp_path):
     path = tmp_path / "mine.toml"
-    path.write_text('name = "mine"\n[[calls]]\ncall = "<use>{name} {arguments}"\nsyntax = "gemma"\nquote = ","')
+    path.write_text('name = "mine"\nstop = "."\n[[calls]]\ncall = "<use>{name}{arguments}</use>"')
     with pytest.raises(DescantError, match=r"(?s)mine\.toml fails the contract test.*Written: .*Read: "):
         run(path)
 

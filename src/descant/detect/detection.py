@@ -87,7 +87,8 @@ def _from_calls(known: Collection[Format], frame: Frame, probes: Probes, tried: 
         learned = _learn(frame, probes)
     except FormatError as error:
         tried.append(f"Learning a format failed: {error}.")
-        return fitted and Detection(fitted, "partial match", f"The template's history does not read back: {fault}.")
+        note = f"The template's history does not read back: {fault}."
+        return Detection(fitted, "partial match", note) if fitted else None
     relative = next(_with_relatives(learned, families, frame, probes), None)
     return Detection(relative, "known") if relative else Detection(learned, "learned", tried[0])
 

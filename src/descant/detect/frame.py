@@ -98,7 +98,9 @@ def _text_opener(before: str, closer: str, probes: Probes) -> str:
 
 def _joiner(text_closer: str, stop: str, probes: Probes) -> str:
     """A turn is a series of messages if the end of its own head comes again inside it."""
-    head = "".join(probes.head[-2:])
+    last = "".join(probes.head[-1:])
+    is_telling = m.is_marker(last) and last not in probes.turn(ANSWER)
+    head = last if is_telling else "".join(probes.head[-2:])
     after_reasoning = probes.turn(THOUGHT_ANSWER).partition(REASONING)[2].partition(TEXT)[0]
     after_reasoning = after_reasoning or probes.turn(THOUGHT_CALL).partition(REASONING)[2].partition(NAMES[0])[0]
     after_text = probes.turn(TEXT_AND_CALL).partition(TEXT)[2].partition(NAMES[0])[0]
