@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,6 +17,10 @@ class Studio(Site):
     def __init__(self, model, folder):
         super().__init__(model)
         self.folder = folder
+
+    def play(self, *turns, **options):
+        with ThreadPoolExecutor(1) as thread:  # it runs an event loop, and Playwright keeps one in the main thread
+            return thread.submit(super().play, *turns, **options).result()
 
     def trace_of(self, request_id):
         return wait_for(lambda: next(self.folder.glob(f"*-{request_id}.trace.json"), None))

@@ -39,7 +39,7 @@ class EventList {
 
   row(index) {
     const [name, gist] = inBrief(this.frames[index]);
-    const row = element("div", "event", note(index + 1), element("b", "", name), visible(shortened(gist, 200)));
+    const row = element("div", "event", note(index + 1), element("b", "", name), shortened(gist, 200));
     row.classList.toggle("lit", index >= this.lit[0] && index < this.lit[1]);
     Object.assign(row, { role: "option", ariaSelected: String(index === this.selected) });
     row.dataset.index = index;

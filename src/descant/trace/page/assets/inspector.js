@@ -21,10 +21,16 @@ function carrierOf(choice, index) {
   return role === "markup" && isSent(choice.batches[released]) ? released : -1;
 }
 
+// The token to show for a batch's events, or -1: content rather than the markup before it.
+function firstReleasedBy({ origins }, batch) {
+  const content = origins.findIndex(([, block, released]) => released === batch && block !== null);
+  return content < 0 ? origins.findIndex(([, , released]) => released === batch) : content;
+}
+
 function inspect(view, index, bytes) {
   const id = view.stream.ids[index];
   const hex = bytes[id]?.map((byte) => byte.toString(16).padStart(2, "0")).join(" ");
-  const spelling = hex ? `bytes ${hex}` : visible(JSON.stringify(view.stream.texts[index]));
+  const spelling = hex ? `bytes ${hex}` : JSON.stringify(view.stream.texts[index]);
   const kind = view.controls.has(id) ? "control token" : "ordinary token";
   byId("inspector").replaceChildren(
     element("h2", "", `Token ${index + 1} `, element("code", "", spelling), note(`${kind}, id ${id}`)),
@@ -48,7 +54,7 @@ function history({ stream: choice, batchOf }, index) {
 function parserEvents(events) {
   const lines = events.slice(0, MOST_EVENTS).map(({ type, text, name, status, repairs, reason }) => {
     const details = [text && JSON.stringify(shortened(text, 200)), name, status, repairs?.join(", "), reason];
-    return element("code", "", visible([type, ...details.filter(Boolean)].join(" ")));
+    return element("code", "", [type, ...details.filter(Boolean)].join(" "));
   });
   if (events.length > MOST_EVENTS) lines.push(note(`and ${events.length - MOST_EVENTS} more`));
   return lines.length ? lines : ["no event"];

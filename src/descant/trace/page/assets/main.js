@@ -9,7 +9,7 @@ async function readData() {
 function showOutcome({ facts, error, verdict, differences, choices }) {
   document.title = `Descant trace: ${facts.request}`;
   byId("facts").append(...Object.entries(facts).map((fact) => element("div", "", ...definition(...fact))));
-  if (error) byId("outcome").append(element("p", "banner failed", element("b", "", "Error "), visible(error)));
+  if (error) byId("outcome").append(element("p", "banner failed", element("b", "", "Error "), error));
   const banner = element("div", `banner ${differences.length ? "failed" : choices ? "ok" : "open"}`, verdict);
   for (const [where, recorded, today] of differences) {
     const sides = [...definition("recorded", element("code", "", recorded)), ...definition("today", element("code", "", today))];
@@ -26,9 +26,9 @@ function callCard(view, block, number) {
   const card = element(
     "button",
     `call ${block.status}`,
-    element("b", "", visible(block.name)),
+    element("b", "", block.name),
     element("span", "status", callStatus(block)),
-    element("code", "", visible(shortened(block.text, 240))),
+    element("code", "", shortened(block.text, 240)),
   );
   card.addEventListener("click", () => {
     view.node.focus({ preventScroll: true });
@@ -43,6 +43,12 @@ function showChoice(view, title) {
   blocks.forEach((block, number) => block.kind === "call" && calls.append(callCard(view, block, number)));
   const hint = `${count(ids.length, "token")}, ${finish ? `finish: ${finish}` : "never finished"}`;
   byId("choices").append(element("section", "", element("h2", "", title, note(hint)), calls, view.node));
+}
+
+function showLegend(views) {
+  const used = new Set(views.flatMap((view) => view.stream.ids.flatMap((_, index) => view.marks(index))));
+  for (const key of byId("legend").children) key.hidden = !used.has([...key.classList].at(-1));
+  byId("legend").hidden = !used.size;
 }
 
 function showGeneration(data) {
@@ -66,20 +72,21 @@ function showGeneration(data) {
     const holds = ({ frames: [first, end] }) => first <= frame && frame < end;
     const view = choices.find(({ stream }) => stream.batches.some(holds));
     const batch = view?.stream.batches.findIndex(holds);
-    const token = view?.stream.origins.findIndex((origin) => origin[2] === batch) ?? -1;
+    const token = view ? firstReleasedBy(view.stream, batch) : -1;
     mark(token < 0 ? null : view, token);
     events.show(view?.stream.batches[batch].frames ?? [frame, frame + 1], frame);
   }
 
   addFolded("Prompt", count(data.prompt.ids.length, "token"), prompt.node);
-  if (data.reply) addFolded("Reply", "as one body", element("pre", "", visible(data.reply)));
+  if (data.reply) addFolded("Reply", "as one body", element("pre", "", data.reply));
   choices.forEach((view, index) => showChoice(view, choices.length > 1 ? `Choice ${index}` : "Output"));
   const unsent = data.streamed ? "" : "; the client got one body and no stream";
   byId("events-note").append(count(data.frames.length, "event") + unsent);
-  byId("legend").hidden = document.querySelector("aside").hidden = false;
+  showLegend(choices);
+  document.querySelector("aside").hidden = false;
 }
 
 const data = await readData();
 showOutcome(data);
-addFolded("Request", "as the client sent it", element("pre", "", visible(data.request)));
+addFolded("Request", "as the client sent it", element("pre", "", data.request));
 if (data.choices) showGeneration(data);

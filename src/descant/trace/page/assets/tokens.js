@@ -81,15 +81,23 @@ class TokenView {
     chunk.node.replaceChildren(...Array.from({ length: chunk.end - chunk.start }, (_, i) => this.token(chunk.start + i)));
   }
 
-  token(index) {
-    const { ids, texts, origins, batches, blocks } = this.stream;
+  // A token's role, and whatever else is drawn on it. Each is a class in the style sheet.
+  marks(index) {
+    const { ids, origins, batches, blocks } = this.stream;
     const [role, block] = origins?.[index] ?? ["prompt"];
     const batch = batches?.[this.batchOf[index]];
-    const span = element("span", `token ${role}`, visible(texts[index]).replaceAll("\n", "↵\n") || "·");
-    span.classList.toggle("control", this.controls.has(ids[index]));
-    span.classList.toggle("first", batch?.start === index);
-    span.classList.toggle("forced", batch?.forced === true);
-    span.classList.toggle("broken", role === "arguments" && ["invalid", "truncated"].includes(blocks[block].status));
+    return [
+      role,
+      this.controls.has(ids[index]) && "control",
+      batch?.start === index && "first",
+      batch?.forced && "forced",
+      role === "arguments" && ["invalid", "truncated"].includes(blocks[block].status) && "broken",
+    ].filter(Boolean);
+  }
+
+  token(index) {
+    const text = this.stream.texts[index].replaceAll("\n", "↵\n") || "·";
+    const span = element("span", `token ${this.marks(index).join(" ")}`, text);
     span.role = "option";
     span.dataset.index = index;
     return span;
