@@ -8,7 +8,6 @@ successive turns; every turn is decoded from JSON anew, as in a server, and its 
 
 import argparse
 import json
-import random
 import statistics
 import tempfile
 import time
@@ -18,46 +17,16 @@ from pathlib import Path
 
 from transformers import AutoTokenizer
 
+from benchmarks.agent import Agent
+from benchmarks.parsers.tables import print_table
 from descant.chat_shapes import read_messages, read_tools
 from descant.conversation import Conversation
 from descant.model import Model
 from tests.support import templates
 from tests.support.vocabularies import model_folder, qwen_folder
 
-TOOLS, TURNS, SMALL_REQUESTS = 40, 9, 200
-COLUMNS = ("transformers", "afresh", "further turn", "with a history hit")
-
-
-class Agent:
-    """A seeded coding session. Its tool results are lines of Python's own library."""
-
-    def __init__(self):
-        self._random = random.Random(0)
-        self._lines = Path(argparse.__file__).read_text(encoding="utf-8").splitlines()
-        self._words = sorted({word for line in self._lines for word in line.split() if word.isalpha()})
-        self.tools = [self._tool(number) for number in range(TOOLS)]
-        self.messages = [{"role": "system", "content": self.prose(800)}, {"role": "user", "content": self.prose(60)}]
-
-    def prose(self, words):
-        return " ".join(self._random.choices(self._words, k=words)) + "."
-
-    def take_turn(self):
-        call_id = f"call_{len(self.messages)}"
-        arguments = {"path": f"src/{self.prose(1)}py", "query": self.prose(8), "limit": self._random.randrange(500)}
-        call = {"id": call_id, "type": "function", "function": {"name": "tool_3", "arguments": json.dumps(arguments)}}
-        start = self._random.randrange(len(self._lines) - 60)
-        result = "\n".join(["résumé → " + self.prose(5), *self._lines[start : start + 60]]).strip()
-        self.messages += [
-            {"role": "assistant", "content": "", "reasoning_content": self.prose(60), "tool_calls": [call]},
-            {"role": "tool", "tool_call_id": call_id, "content": result},
-        ]
-
-    def _tool(self, number):
-        types = {"path": "string", "query": "string", "limit": "integer"}
-        properties = {key: {"type": kind, "description": self.prose(12)} for key, kind in types.items()}
-        parameters = {"type": "object", "properties": properties, "required": ["path"]}
-        function = {"name": f"tool_{number}", "description": self.prose(60), "parameters": parameters}
-        return {"type": "function", "function": function}
+TURNS = 9
+COLUMNS = ("transformers", "Descant, first sight", "Further turn", "Further turn, exact history")
 
 
 def timed(function, *arguments):
@@ -120,30 +89,22 @@ def advance(agent, model, history, prompt):
     history.remember(before, prompt, rest[: end + 1], read_messages(agent.messages[-2:])[0], scope="hit")
 
 
-def small_request(model, tokenizer):
-    agent, times = Agent(), defaultdict(list)
-    ways = {"transformers": partial(reference, tokenizer), "descant": partial(rendered, model.history().render, "")}
-    for _ in range(SMALL_REQUESTS):
-        compare(ways, {"messages": [{"role": "user", "content": agent.prose(20)}], "tools": agent.tools[:3]}, times)
-    return [statistics.median(seconds) for seconds in times.values()]
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("templates", nargs="*", type=Path, help="Jinja files that write ChatML, such as Qwen's")
     parser.add_argument("--tokens", type=int, default=100_000, help="the length of the conversation")
     options = parser.parse_args()
     sources = {path.stem: path.read_text(encoding="utf-8") for path in options.templates}
-    print(f"| Template | Tokens | {' | '.join(COLUMNS)} | 3 tools, 1 message: transformers | Descant |")
-    print("|---|" + "--:|" * 7)
+    rows = []
     for name, source in (sources or {"JSON calls": templates.HERMES, "XML calls": templates.QWEN_XML}).items():
         with tempfile.TemporaryDirectory() as scratch:
             folder = model_folder(Path(scratch), source, base=qwen_folder)
             model, tokenizer = Model.load(folder), AutoTokenizer.from_pretrained(folder)
         tokens, (theirs, *ours) = long_conversation(model, tokenizer, options.tokens)
         cells = [f"{theirs * 1e3:.0f} ms", *(f"{seconds * 1e3:.1f} ms ({seconds / theirs:.2f})" for seconds in ours)]
-        cells += [f"{seconds * 1e6:.0f} µs" for seconds in small_request(model, tokenizer)]
-        print(f"| {name} | {tokens:,} | {' | '.join(cells)} |")
+        rows.append([name, f"{tokens:,}", *cells])
+    title = "One more turn of a long conversation with 40 tools, CPU (and its ratio to transformers')"
+    print_table(title, ["Template", "Tokens", *COLUMNS], rows)
 
 
 if __name__ == "__main__":

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from time import process_time
 from typing import Any, NamedTuple
 
-from benchmarks.parsers import texts
+from benchmarks import texts
 from benchmarks.parsers.drivers import Descant, drivers
-from benchmarks.parsers.environment import ROOT
 from benchmarks.parsers.families import FAMILIES, Answer, Family, Turn
 from benchmarks.parsers.plot import plot
 from benchmarks.parsers.tables import print_table
+from benchmarks.peers import ROOT
 from descant.parse.decoding import decoding
 
 WARM_UP = 25_000  # tokens of prose, and as many of code: a busy server's first seconds

@@ -13,9 +13,9 @@ from functools import cache
 from typing import Any
 
 import descant
-from benchmarks.parsers.environment import HARMONY_FOLDER
 from benchmarks.parsers.families import TOOLS, Answer, Family, Turn
 from benchmarks.parsers.stand_ins import absent
+from benchmarks.peers import HARMONY_FOLDER
 from descant.chat_shapes import read_tools
 
 

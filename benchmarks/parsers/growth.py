@@ -3,10 +3,11 @@
 import gc
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from time import process_time
 
-from benchmarks.parsers import texts
+from benchmarks import texts
 from benchmarks.parsers.tables import print_table
 from descant import Format, Parser, collect, get_format
 from descant.conversation import Tool
@@ -61,6 +62,18 @@ def cost(format: Format, tokens: Tokens, steps: list[list[int]]) -> float:
     return seconds / len(steps) * 1e6
 
 
+def best_costs(short: Callable[[], float], long: Callable[[], float]) -> tuple[float, float]:
+    """Other work on the machine can only add time, so the best run is the truest. A high ratio is tried again."""
+    short()
+    best_short = best_long = float("inf")
+    for _ in range(4):
+        best_short = min(best_short, sum(short() for _ in range(10)) / 10)
+        best_long = min(best_long, long())
+        if best_long < best_short * 1.1:
+            break
+    return best_short, best_long
+
+
 def measure(format: Format) -> Iterator[tuple[str, float, float]]:
     tokens = Tokens(format, vocabulary_of(smollm2_folder))
     for name, output, block in workloads(format):
@@ -68,15 +81,7 @@ def measure(format: Format) -> Iterator[tuple[str, float, float]]:
         pieces = block if block.isspace() else [block]  # whitespace is at its worst a character at a time
         steps = [[token] for piece in pieces for token in tokens.spell(piece)]
         short, long = (before + steps * (length // len(steps)) + after for length in (SHORT, LONG))
-        cost(format, tokens, short)
-        # Other work on the machine can only add time, so the best run is the truest. A high ratio is tried again.
-        best = [float("inf")] * 2
-        for _ in range(4):
-            best[0] = min(best[0], sum(cost(format, tokens, short) for _ in range(10)) / 10)
-            best[1] = min(best[1], cost(format, tokens, long))
-            if best[1] < best[0] * 1.1:
-                break
-        yield name, *best
+        yield name, *best_costs(partial(cost, format, tokens, short), partial(cost, format, tokens, long))
 
 
 def report(only: list[str]) -> None:

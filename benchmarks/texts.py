@@ -4,6 +4,7 @@ import sysconfig
 from functools import cache
 from pathlib import Path
 from pydoc_data.topics import topics
+from random import Random
 
 
 @cache
@@ -17,6 +18,11 @@ def prose() -> str:
 def code() -> str:
     files = sorted(Path(sysconfig.get_path("stdlib")).glob("[a-z]*.py"))
     return "".join(file.read_text(encoding="utf-8") for file in files)
+
+
+def excerpt(text: str, characters: int, chance: Random) -> str:
+    start = chance.randrange(len(text) - characters)
+    return text[start : start + characters].strip()
 
 
 class Supply:

@@ -4,10 +4,11 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
-from tests.support.vocabularies import harmony_folder, smollm2_folder
+from tests.support.vocabularies import harmony_folder, qwen_folder, smollm2_folder
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[1]
 VENV = ROOT / ".venv-peers"
 REQUIREMENTS = ROOT / "benchmarks" / "peers-requirements.txt"
 # vLLM needs a fork of openai-harmony that has the same import name, so the original lives apart.
@@ -21,15 +22,19 @@ def install() -> None:
         return
     print(f"Installing the peers into {VENV}; this takes some minutes.", file=sys.stderr)
     subprocess.run([sys.executable, "-m", "venv", VENV], check=True)
-    pip = [VENV / "bin" / "python", "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
-    subprocess.run([*pip, "--requirement", REQUIREMENTS], check=True)
-    subprocess.run([*pip, "--upgrade", "--target", HARMONY_FOLDER, HARMONY], check=True)
+    pip = [VENV / "bin" / "python", "-m", "pip", "install", "--quiet", "--no-compile"]
+    subprocess.run([*pip, "--no-deps", "--requirement", REQUIREMENTS], check=True)
+    # A CUDA build of torch cannot even be imported without its libraries.
+    subprocess.run([*pip, "--no-warn-conflicts", "torch"], check=True)
+    subprocess.run([*pip, "--no-deps", "--upgrade", "--target", HARMONY_FOLDER, HARMONY], check=True)
     stamp.write_text(wanted)
 
 
-def run(*arguments: str, capture: bool = False) -> str:
+def start(*arguments: object, **streams: Any) -> "subprocess.Popen[str]":
+    """The peers' Python, with these arguments."""
     install()
     smollm2_folder()
+    qwen_folder()
     variables = os.environ | {
         "PYTHONPATH": os.pathsep.join([str(ROOT / "src"), str(ROOT)]),
         "TIKTOKEN_ENCODINGS_BASE": str(harmony_folder()),
@@ -39,5 +44,13 @@ def run(*arguments: str, capture: bool = False) -> str:
         "VLLM_LOGGING_LEVEL": "CRITICAL",
         "TOKENIZERS_PARALLELISM": "false",
     }
-    command, output = [VENV / "bin" / "python", *arguments], subprocess.PIPE if capture else None
-    return subprocess.run(command, cwd=ROOT, env=variables, check=True, stdout=output, text=True).stdout
+    command = [VENV / "bin" / "python", *map(str, arguments)]
+    return subprocess.Popen(command, cwd=ROOT, env=variables, text=True, **streams)
+
+
+def run(*arguments: object, capture: bool = False) -> str:
+    with start(*arguments, stdout=subprocess.PIPE if capture else None) as process:
+        output, _ = process.communicate()
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, process.args)
+    return output

@@ -1,0 +1,54 @@
+"""Descant's performance, as the Markdown tables of docs/performance.md. It needs Linux.
+
+parsers       beside vLLM, SGLang and openai-harmony; also writes docs/cost-by-length.svg
+growth        a token's cost at 100,000 tokens against 1,000, in every format
+api-growth    the same through each API's encoder
+streaming     the server's CPU for a token, beside a bare relay
+set-up        the server's CPU for a small request, beside vLLM
+further-turn  rendering one more turn of a long conversation, beside transformers
+stalls        how long other streams wait meanwhile
+crowd         1,000 streams at once, and memory over 20,000 requests
+imports       `import descant`, beside importing vLLM's parser
+
+The peers are installed from PyPI into .venv-peers on first use.
+"""
+
+import argparse
+import sys
+import time
+from functools import partial
+
+from benchmarks import imports, peers
+from benchmarks.parsers import growth
+from benchmarks.server import api_growth, crowd, set_up, stalls, streaming
+from benchmarks.server.bench import on_bench
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        "benchmarks/run", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", metavar="PART", help="by default, all")
+    parser.add_argument("--format", action="append", default=[], help="parsers, growth: only this format, and no plot")
+    arguments = parser.parse_args()
+    parts = {
+        "parsers": partial(peers.run, "-m", "benchmarks.parsers.compare", *arguments.format),
+        "growth": partial(growth.report, arguments.format),
+        "api-growth": api_growth.report,
+        "streaming": partial(on_bench, streaming.report),
+        "set-up": partial(on_bench, set_up.report),
+        "further-turn": partial(peers.run, "-m", "benchmarks.further_turn"),
+        "stalls": partial(on_bench, stalls.report),
+        "crowd": partial(on_bench, crowd.report),
+        "imports": imports.report,
+    }
+    if unknown := set(arguments.parts) - set(parts):
+        parser.error(f"unknown part {unknown.pop()!r}; choose from {', '.join(parts)}")
+    for name in arguments.parts or parts:
+        start = time.monotonic()
+        parts[name]()
+        print(f"\n({name} took {time.monotonic() - start:.0f} s)", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()

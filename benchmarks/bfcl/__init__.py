@@ -1,0 +1,1 @@
+"""Accuracy, on the Berkeley Function Calling Leaderboard."""

@@ -1,0 +1,1 @@
+"""What the whole server costs: `descant serve` in a process of its own, between real sockets."""

@@ -1,0 +1,80 @@
+"""A stand-in for vLLM on a loopback socket. It writes vLLM's events, each only when the benchmark says so."""
+
+import asyncio
+import json
+import re
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from benchmarks.server.workload import CONTEXT
+from descant import Model
+
+_HEAD = b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-type: %b\r\n%b\r\n\r\n"
+_EVENT = b'data: {"id":"cmpl-a5542f2700cb5f58","object":"text_completion","created":1798187392,"model":"m",%b}\n\n'
+_CHOICE = (
+    b'"choices":[{"index":0,"text":%b,"logprobs":null,"finish_reason":%b,"stop_reason":null,'
+    b'"prompt_token_ids":%b,"token_ids":[%d]}]'
+)
+_USAGE = b'"choices":[],"usage":{"prompt_tokens_details":{"cached_tokens":0}}'
+
+
+class _Completion(msgspec.Struct):
+    prompt: msgspec.Raw
+
+
+class Generation:
+    """One request, accepted and waiting for its tokens."""
+
+    def __init__(self, writer: asyncio.StreamWriter, prompt: bytes, model: Model) -> None:
+        self.prompt = prompt  # its ids, in JSON
+        self.unsent: deque[bytes] = deque()
+        self._writer, self._tokens = writer, model.tokens
+
+    @property
+    def prompt_text(self) -> str:
+        return self._tokens.decode(json.loads(self.prompt))
+
+    def load(self, ids: Sequence[int]) -> None:
+        for place, token in enumerate(ids, 1):
+            text = msgspec.json.encode(self._tokens.pieces[token].decode(errors="ignore"))
+            finish, prompt = b'"stop"' if place == len(ids) else b"null", self.prompt if place == 1 else b"null"
+            self.unsent.append(_EVENT % (_CHOICE % (text, finish, prompt, token)))
+        self.unsent[-1] += _EVENT % _USAGE + b"data: [DONE]\n\n"
+
+    def send(self, tokens: int | None = None) -> None:
+        """So many tokens in one chunk; by default, all."""
+        if chunk := b"".join(self.unsent.popleft() for _ in range(min(tokens or CONTEXT, len(self.unsent)))):
+            self._writer.write(b"%x\r\n%b\r\n%b" % (len(chunk), chunk, b"" if self.unsent else b"0\r\n\r\n"))
+            if not self.unsent:
+                self._writer.close()
+
+
+class Engine:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._accepted: asyncio.Queue[Generation] = asyncio.Queue()
+
+    async def accept(self) -> Generation:
+        """The next request that has come."""
+        return await self._accepted.get()
+
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        head = (await reader.readuntil(b"\r\n\r\n")).decode().lower()
+        length = re.search(r"content-length: (\d+)", head)
+        path, body = head.split()[1], await reader.readexactly(int(length[1]) if length else 0)
+        if path == "/v1/completions":
+            writer.write(_HEAD % (b"text/event-stream", b"transfer-encoding: chunked"))
+            prompt = bytes(msgspec.json.decode(body, type=_Completion).prompt)
+            self._accepted.put_nowait(Generation(writer, prompt, self._model))
+        else:
+            answer = json.dumps(self._about(path, body)).encode()
+            writer.write(_HEAD % (b"application/json", b"content-length: %d" % len(answer)) + answer)
+            writer.close()
+
+    def _about(self, path: str, body: bytes) -> dict[str, Any]:
+        if path == "/tokenize":
+            return {"tokens": self._model.encode(json.loads(body)["prompt"])}
+        return {"data": [{"id": "m", "max_model_len": CONTEXT}]}
