@@ -31,8 +31,27 @@ def comply(stage, api):
     return {result["id"]: result for result in json.loads(ended.stdout)["results"]}
 
 
-@pytest.mark.parametrize("api", SUITES)
-def test_explore(stages, api):
-    for s in [stages()] + [stages(reasoning_events="open-responses")] * (api == "responses"):
-        for k, r in comply(s, api).items():
-            print(k, r["status"], sorted(set(e[:250] for e in r.get("errors", ()))), r.get("warnings"))
+def failures(results):
+    assert len(results) >= 9
+    return {name: result["errors"] for name, result in results.items() if result["status"] != "passed"}
+
+
+@pytest.mark.parametrize(("api", "image_test"), [("chat", "chat-image-input"), ("messages", "anth-image-input")])
+def test_only_images_are_refused(stages, api, image_test):
+    failed = failures(comply(stages(), api))
+    assert list(failed) == [image_test]
+    assert "HTTP 400 (expected [200])" in failed[image_test]
+
+
+@pytest.mark.parametrize(
+    ("names", "unknown"),
+    [("openai", {"reasoning_text", "reasoning_summary_text"}), ("open-responses", {"reasoning_summary_text"})],
+)
+def test_on_responses_it_also_lacks_some_event_names(stages, names, unknown):
+    failed = failures(comply(stages(reasoning_events=names), "responses"))
+    assert "HTTP 400 (expected [200])" in failed.pop("image-input")
+    complaints = {f"unknown SSE event type: response.{name}.{end}" for name in unknown for end in ("delta", "done")}
+    assert {name: set(errors) for name, errors in failed.items()} == {
+        "streaming-response": complaints,
+        "streaming-usage": complaints,
+    }

@@ -5,7 +5,7 @@ import pytest
 
 from tests.clients.manual import example
 from tests.clients.programs import run_agent
-from tests.clients.stage import ANSWER, QUESTION, REASONING
+from tests.clients.stage import ANSWER, ENGINE_FAILURE, QUESTION, REASONING
 
 pytestmark = pytest.mark.clients
 
@@ -43,11 +43,22 @@ def test_tool_loop(stage, opencode, tmp_path):
     stage.check_second_prompt("sleet on day 42")
 
 
+@pytest.mark.parametrize("opencode", ["chat", "responses"], indirect=True)
 def test_retries_after_half_an_answer(stages, opencode):
     stage = stages()
     stage.play_until(stage.answering(), "and sleet", then=stage.answering())
     outcome = opencode(stage)
     assert (outcome.status, texts(outcome, "text")[-1], len(stage.prompts)) == (0, ANSWER, 2)
+
+
+@pytest.mark.parametrize("opencode", ["messages"], indirect=True)
+def test_reports_half_an_answer_on_messages(stages, opencode):
+    """It does not retry a stream that ends in Anthropic's `api_error`."""
+    stage = stages()
+    stage.play_until(stage.answering(), "and sleet")
+    outcome = opencode(stage)
+    assert (outcome.status, texts(outcome, "text")) == (1, [])
+    assert ENGINE_FAILURE in json.dumps(outcome.events[-1]["error"])
 
 
 def test_compacts_on_context_overflow(stages, opencode):

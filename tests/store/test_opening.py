@@ -1,16 +1,19 @@
 import asyncio
 import socket
+import sqlite3
 import stat
 import sys
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from descant.errors import MissingExtraError, SetupError, StoreError
 from descant.store import open_store, schema
-from tests.store.helpers import OWNER, BlockingStore, connect, response, save_chain
+from tests.store.helpers import OWNER, BlockingStore, connect, ids, message, response, save_chain
 
 
 def refusal(location, **options):
@@ -54,6 +57,18 @@ def test_replicas_can_start_together(replica, location):
         list(threads.map(start, range(6)))
     with connect(location) as connection:
         assert connection.execute(schema.version.select()).all() == [(1,)]
+
+
+def test_a_store_of_version_1_opens_whole_and_can_be_continued(tmp_path):
+    with closing(sqlite3.connect(path := tmp_path / "old.db")) as database:
+        database.executescript(Path(__file__).with_name("version-1.sql").read_text(encoding="utf-8"))
+    with closing(BlockingStore(str(path), retention_days=None)) as store:
+        assert store.get(OWNER, "three") == response("three", instructions="Be brief. " * 30)
+        assert store.read_events(OWNER, "three", -1) == ([b"first", b"last"], True)
+        assert store.items(OWNER, ["three-in"]) == {"three-in": message("three-in", "Grüße")}
+        store.save(OWNER, response("four"), [message("four-in")], "three")
+        turns = ("one", "two", "three", "four")
+        assert ids(store.history(OWNER, "four")) == [f"{turn}-{side}" for turn in turns for side in ("in", "out")]
 
 
 def test_a_newer_schema_is_refused(store, location):

@@ -36,8 +36,10 @@ class Program:
         environment = _Sandbox(marks)
         try:
             tree = environment.parse(source)
-            self.variables = frozenset(name.name for name in tree.find_all(nodes.Name))
-            self.words = frozenset(word.value for word in tree.find_all(nodes.Const) if isinstance(word.value, str))
+            leaves = list(tree.find_all((nodes.Name, nodes.Const)))
+            self.variables = frozenset(leaf.name for leaf in leaves if isinstance(leaf, nodes.Name))
+            constants = (leaf.value for leaf in leaves if isinstance(leaf, nodes.Const))
+            self.words = frozenset(value for value in constants if isinstance(value, str))
             environment.filters[ROLE_FILTER] = partial(_checked_role, (*_ROLES, None, *map(marks.mark, self.words)))
             self.marker_variables = mark_literals(tree, marks.mark, own_variables)
             self._template = environment.from_string(_ScratchLists().visit(tree).set_environment(environment))
@@ -91,7 +93,9 @@ class _GenerationTag(Extension):
 
 class _Sandbox(ImmutableSandboxedEnvironment):
     def __init__(self, marks: Marks) -> None:
-        super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols])
+        extensions = [_GenerationTag, loopcontrols]
+        # Folding constants is a fifth of the time to compile, and chat templates have next to none to fold.
+        super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=extensions, optimized=False)
         self.globals.update(raise_exception=_raise_exception, strftime_now=_strftime_now)
         self.filters.update(tojson=_to_json, from_json=_from_json)
         self.filters[_SCRATCH_FILTER] = _Scratch

@@ -16,6 +16,7 @@ ROUTES: dict[str, dict[str, Endpoint]] = {
     "/v1/messages/count_tokens": {"POST": replies.count_tokens},
     "/v1/responses": {"POST": responses.create},
     "/v1/responses/input_tokens": {"POST": responses.count_tokens},
+    "/v1/responses/compact": {"POST": responses.compact},
     "/v1/responses/{id}": {"GET": stored.get, "DELETE": stored.delete},
     "/v1/responses/{id}/cancel": {"POST": stored.cancel},
     "/v1/responses/{id}/input_items": {"GET": stored.input_items},

@@ -49,6 +49,11 @@ async def create(service: Service, exchange: Exchange) -> None:
             await reply(service, exchange, turn.request, job, lambda: turn.save(store, exchange.owner))
 
 
+async def compact(service: Service, exchange: Exchange) -> None:
+    """Without a route of its own, "compact" would be taken for a response's id."""
+    raise NotFoundError("this server does not compact conversations; ask the model for a summary instead")
+
+
 async def count_tokens(service: Service, exchange: Exchange) -> None:
     with service.capacity.slot(exchange):
         body = await service.read_json(exchange)
