@@ -82,12 +82,12 @@ def test_the_legend_has_only_what_occurs(show, studio):
 @pytest.mark.parametrize("api", APIS)
 def test_a_token_leads_to_its_event_and_back(show, studio, api):
     page = show(studio.play(f"Now.\n{CALL}").record(api, request_for(api, stream=True))[1])
-    page.locator("#choices .arguments", has_text="O").click()
+    page.locator("#choices .arguments", has_text="s").click()
     expect(page.locator("#inspector")).to_contain_text("arguments of get_weather: ok")
-    expect(page.locator("#frame")).to_contain_text('": "O"')
-    page.locator(".event.lit + .event").click()
     expect(page.locator("#frame")).to_contain_text('": "s"')
-    expect(page.locator(SELECTED)).to_have_text("s")
+    page.locator(".event.lit + .event").click()
+    expect(page.locator("#frame")).to_contain_text('": "l"')
+    expect(page.locator(SELECTED)).to_have_text("l")
 
 
 def test_an_event_leads_to_content_rather_than_markup(show):
@@ -151,7 +151,7 @@ def test_what_anyone_wrote_stays_text(show, studio, api):
         summary.click()
     page.locator("#choices .reasoning").first.click()
     assert text_of(page, "#choices .reasoning") == MARKUP
-    assert text_of(page, "#choices .text") == f"{MARKUP}\\u202e\\u001b"
+    assert text_of(page, "#choices .text") == f"{MARKUP}··\\u202e\\u001b"  # a dot for each token inside a character
     for part in ("#inputs pre", "#inputs .tokens", ".call", "#inspector", "#events"):
         assert MARKUP in text_of(page, part), part
     assert (page.locator("img").count(), page.locator("script").count()) == (0, 2)
