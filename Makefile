@@ -31,7 +31,7 @@ lint: .venv/.tests
 # The targets below need more: see docs/development.md.
 
 test-oracles: .venv-oracles/.ready
-	.venv-oracles/bin/pytest -m oracle $$(grep -rl --include='test_*.py' mark.oracle tests)
+	.venv-oracles/bin/pytest -m oracle tests/engines/test_convert.py tests/grammar tests/prompt/test_transformers.py
 
 test-programs: .venv/.tests
 	.venv/bin/pytest -m programs -n 2 --dist loadfile
@@ -44,6 +44,12 @@ test-wheel: .venv/.tests
 
 bench: .venv/.tests
 	benchmarks/run
+
+SECONDS_EACH ?= 600
+fuzz: .venv/.tests
+	.venv/bin/python $(INSTALL) -c constraints.txt atheris
+	.venv/bin/python -m fuzz.parser $(SECONDS_EACH)
+	.venv/bin/python -m fuzz.requests $(SECONDS_EACH)
 
 .venv-oracles/.ready: pyproject.toml constraints.txt tests/oracles-requirements.txt
 	$(PYTHON) -m venv .venv-oracles

@@ -56,5 +56,5 @@ def test_the_wheel_works_and_names_the_extras_that_it_lacks(tmp_path):
 
 def test_an_install_from_git_works(tmp_path):
     environment = Environment(tmp_path)
-    environment.install(f"descant[embedded] @ git+{ROOT.as_uri()}")
+    environment.install(f"descant[embedded] @ git+file://localhost{ROOT}")  # older pips need a host
     environment.assert_works()
