@@ -59,12 +59,11 @@ class Server:
             raise AssertionError(f"HTTP {response.status}: {await response.text()}")
         return response
 
-    async def play(self, generations: Sequence[Generation], tokens: int = 1, steps: int | None = None) -> None:
-        """Step as a GPU does, with a chunk for every stream. No step overtakes the last, so chunks never merge."""
-        for _ in range(steps or -(-max(len(generation.unsent) for generation in generations) // tokens)):
-            for generation in generations:
-                generation.send(tokens)
-            await self.until_idle()
+    async def step(self, generations: Sequence[Generation], tokens: int) -> None:
+        """A chunk for every stream, as a GPU gives. No step overtakes the last, so chunks never merge."""
+        for generation in generations:
+            generation.send(tokens)
+        await self.until_idle()
 
 
 @dataclass

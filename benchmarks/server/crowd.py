@@ -24,9 +24,9 @@ async def wave(bench: Bench, server: Server, answers: list[Answer], chunk: int) 
     for generation in generations:
         generation.load(answers[int(re.search(r"Do task (\d+)", generation.prompt_text)[1])].ids(bench.model))
     while running := [generation for generation in generations if len(generation.unsent) > chunk]:
-        await server.play(running, chunk, steps=1)
+        await server.step(running, chunk)
     memory = server.memory
-    await server.play(generations, chunk)
+    await server.step(generations, chunk)
     for api, answer, stream in zip(apis, answers, await reading, strict=True):
         answer.check(api, stream)
     return memory

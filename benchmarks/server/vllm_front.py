@@ -9,6 +9,7 @@ import gc
 import json
 import logging
 import sys
+from contextlib import suppress
 from time import process_time
 from types import SimpleNamespace
 
@@ -35,6 +36,10 @@ class Stub:
             raise AttributeError(name)
 
 
+class Reached(BaseException):
+    """Ends a stream where it turns to the engine. vLLM would answer an ordinary exception with an error event."""
+
+
 def endpoints(folder, prompts):
     """By API, the request's class and its handler. Each prompt that reaches the engine is added to `prompts`."""
     tokenizer = get_cached_tokenizer(AutoTokenizer.from_pretrained(folder))
@@ -55,8 +60,10 @@ def endpoints(folder, prompts):
     )
     renderer = HfRenderer(Stub(model_config=config, parallel_config=Stub(_api_process_rank=0)), tokenizer)
 
-    def generate(prompt, *_, **__):
+    async def generate(prompt, *_, **__):
         prompts.append(prompt["prompt_token_ids"])
+        raise Reached
+        yield
 
     engine = Stub(model_config=config, renderer=renderer, generate=generate, check_admission=id, vllm_config=Stub())
     models = OpenAIServingModels(engine, [BaseModelPath("m", folder)])
@@ -83,6 +90,10 @@ async def main(folder):
         seconds = process_time() - start
         if refusal := next((stream for stream in streams if not hasattr(stream, "__aiter__")), None):
             raise AssertionError(refusal)
+        for stream in streams:
+            with suppress(Reached):
+                async for _ in stream:
+                    pass
         print(json.dumps([seconds, prompts]), flush=True)
         prompts.clear()
 

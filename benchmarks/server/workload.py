@@ -79,7 +79,7 @@ def request(api: ApiName, question: str) -> bytes:
     if api == "chat":
         body = {"messages": messages, "tools": [{"type": "function", "function": tool} for tool in _TOOLS]}
     elif api == "responses":
-        body = {"input": messages, "tools": [{"type": "function", "strict": False} | tool for tool in _TOOLS]}
+        body = {"input": messages, "tools": [{"type": "function"} | tool for tool in _TOOLS]}
     else:
         tools = [{"name": t["name"], "description": t["description"], "input_schema": t["parameters"]} for t in _TOOLS]
         body = {"messages": messages, "tools": tools, "max_tokens": CONTEXT // 2}

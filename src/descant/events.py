@@ -112,6 +112,7 @@ class Finish(_Value, frozen=True):
 
 
 Delta: TypeAlias = ReasoningDelta | TextDelta | ArgumentsDelta
+DELTAS = (ReasoningDelta, TextDelta, ArgumentsDelta)  # for isinstance, which is slower on a union
 Event: TypeAlias = (
     ReasoningStart
     | ReasoningDelta

@@ -49,9 +49,10 @@ def collect(events: Iterable[ev.Event]) -> Reply:
     arguments: list[list[str]] = []
     block: list[str] = []
     for event in events:
+        if isinstance(event, ev.DELTAS):  # nearly all are, and `match` is several times slower
+            block.append(event.text)
+            continue
         match event:
-            case ev.ReasoningDelta() | ev.TextDelta() | ev.ArgumentsDelta():
-                block.append(event.text)
             case ev.ReasoningStart():
                 reasoning.append(block := [])
             case ev.TextStart():

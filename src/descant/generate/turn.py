@@ -97,15 +97,14 @@ class Turn:
     def feed(self, batch: Batch) -> list[ev.Event]:
         if self.steps is not None:
             self.steps.append(Step(time.monotonic(), batch))
-        if batch.ending is None:
-            return self._read_each(batch) if self._token_by_token else self._read(batch.ids)
-        self._note_cache(batch.ending)
+        if ending := batch.ending:
+            self._note_cache(ending)
         events = self._read_each(batch) if self._token_by_token else self._read(batch.ids)
-        if self.interrupted:
+        if not ending or self.interrupted:
             return events
-        if batch.ending.output_tokens is not None:
-            self._miscounted += batch.ending.output_tokens - (len(self.output_ids) - self._request_start)
-        return events + self._end(batch.ending.reason)
+        if ending.output_tokens is not None:
+            self._miscounted += ending.output_tokens - (len(self.output_ids) - self._request_start)
+        return events + self._end(ending.reason)
 
     def _choose_stages(self) -> list[Callable[[list[ev.Event]], list[ev.Event]]]:
         conversation = self.conversation
@@ -156,7 +155,7 @@ class Turn:
                 raise OutputError(f"the model wrote over {self._max_held} tokens that had to be held back")
             return events
         self._last_release = len(self.output_ids)
-        if isinstance(last := events[-1], ev.Finish):
+        if type(last := events[-1]) is ev.Finish:
             events = [*events[:-1], self._conclude(last)]
         if self.conversation.include_reasoning:
             return events

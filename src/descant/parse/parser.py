@@ -24,7 +24,6 @@ from descant.parse.turn_phrases import TurnPhrases
 from descant.tokens import TokenTable
 
 _SPELLED = Marks()
-_DELTAS = (ev.ReasoningDelta, ev.TextDelta, ev.ArgumentsDelta)
 _TEXT = attrgetter("text")
 
 
@@ -156,5 +155,5 @@ def _joined(events: list[ev.Event]) -> list[ev.Event]:
     joined: list[ev.Event] = []
     for kind, group in groupby(events, type):
         stretch = list(group)
-        joined += [kind("".join(map(_TEXT, stretch)))] if len(stretch) > 1 and issubclass(kind, _DELTAS) else stretch
+        joined += [kind("".join(map(_TEXT, stretch)))] if len(stretch) > 1 and issubclass(kind, ev.DELTAS) else stretch
     return joined

@@ -55,13 +55,11 @@ class WholeOutlet:
 class StreamOutlet:
     def __init__(self, exchange: Exchange, encoder: Encoder, keep: Keep) -> None:
         self._exchange, self._encoder, self._keep = exchange, encoder, keep
+        self.write = exchange.write
 
     async def open(self, prompt_tokens: int) -> None:
         await self._exchange.open_stream()
         await self.write(self._encoder.start(prompt_tokens))
-
-    def write(self, frames: bytes) -> Awaitable[None]:
-        return self._exchange.write(frames)
 
     async def is_abandoned(self, seconds: float) -> bool:
         return await self._exchange.has_left(seconds)

@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import signal
 import socket
+import sys
 import tempfile
 import threading
 import time
@@ -32,6 +33,8 @@ Load: TypeAlias = Callable[[], tuple[Model, Engine]]
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _RETRY_SECONDS = 1
+# While a thread prepares a long prompt, the event loop waits this long for the interpreter after each system call.
+_SWITCH_SECONDS = 0.0002
 
 
 def serve_until_signal(load: Load, settings: Settings, workers: int = 1) -> None:
@@ -62,6 +65,7 @@ def _work(load: Load, settings: Settings, listener: socket.socket, on_ready: Cal
             for number in _SIGNALS:
                 signal.signal(number, signalled)
             gc.freeze()  # the vocabulary is here to stay, and walking it would pause every stream
+            sys.setswitchinterval(_SWITCH_SECONDS)
             on_ready()
 
         await serve(model, engine, settings, listener, on_ready=ready, stop=stop)

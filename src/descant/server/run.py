@@ -19,7 +19,7 @@ class Run:
         self._heartbeat, self._patience = settings.heartbeat, settings.limits.client_timeout
         self._pumping: asyncio.Task[None] | None = None
         self._stopped_by: DescantError | None = None
-        self._last_write: float | None = None  # when it began
+        self._writes = 0  # that have begun. Counting them is cheaper than reading the clock for each.
         self._writing = False
 
     async def play(self, progress: AsyncGenerator[Progress, None]) -> None:
@@ -52,22 +52,27 @@ class Run:
             # Nothing is sent until the engine has accepted, so that a refusal can still be an HTTP status.
             accepted = await anext(progress)
             await self._outlet.open(len(self._job.prompt.token_ids))
-            self._last_write = monotonic()
+            self._writes += 1
             await write(feed(*accepted))
             async for choice, events in progress:
                 if frames := feed(choice, events):
-                    self._last_write, self._writing = monotonic(), True
-                    exchange.first_token_at = exchange.first_token_at or self._last_write
+                    exchange.first_token_at = exchange.first_token_at or monotonic()
+                    self._writes += 1
+                    self._writing = True
                     await write(frames)
                     self._writing = False
 
     async def _watch(self) -> None:
         """Fills silences with heartbeats, and stops the run when its client leaves or no longer reads."""
-        tick = min(self._heartbeat, self._patience) / 2
+        tick = min(self._heartbeat, self._patience) / 4
+        seen, since = 0, monotonic()
         while not await self._outlet.is_abandoned(tick):
-            quiet = 0 if self._last_write is None else monotonic() - self._last_write
+            if not seen or seen != self._writes:
+                seen, since = self._writes, monotonic()
+            quiet = monotonic() - since
             if self._writing and quiet > self._patience:
                 self.stop(Abandoned("the client stopped reading", code="slow_reader"))
             elif not self._writing and quiet >= self._heartbeat / 2:
+                since = monotonic()
                 await self._outlet.write(self._encoder.heartbeat())
         self.stop(Abandoned("the client left"))

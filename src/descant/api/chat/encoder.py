@@ -10,8 +10,6 @@ from descant.conversation import JsonObject
 from descant.errors import DescantError
 from descant.reply import ToolCall, collect
 
-_DELTAS = (ev.ReasoningDelta, ev.TextDelta, ev.ArgumentsDelta)
-
 
 class ChatEncoder:
     def __init__(self, model: str, *, choices: int, reasoning_field: str, logprobs: bool, include_usage: bool) -> None:
@@ -23,7 +21,8 @@ class ChatEncoder:
         return b"".join(self._chunk(index, {"role": "assistant"}) for index in range(len(self._choices)))
 
     def feed(self, choice: int, events: list[ev.Event]) -> bytes:
-        return b"".join(map(self._choices[choice].write, events))
+        write = self._choices[choice].write
+        return write(events[0]) if len(events) == 1 else b"".join(map(write, events))
 
     def heartbeat(self) -> bytes:
         return b": keep-alive\n\n"
@@ -67,7 +66,7 @@ class _Choice:
 
     def write(self, event: ev.Event) -> bytes:
         self._events.append(event)
-        if isinstance(event, _DELTAS):
+        if isinstance(event, ev.DELTAS):
             return self._text_with_logprobs(event.text) if self._delta_logprobs else self._delta % encode(event.text)
         match event:
             case ev.ReasoningStart():

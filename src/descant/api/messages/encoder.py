@@ -8,7 +8,6 @@ from descant.api.wire import TEXT, encode, event_frame, new_id, template
 from descant.conversation import JsonObject
 from descant.errors import DescantError
 
-_DELTAS = (ev.ReasoningDelta, ev.TextDelta, ev.ArgumentsDelta)
 _STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -34,7 +33,7 @@ class MessagesEncoder:
         return event_frame({"type": "message_start", "message": self.whole()})
 
     def feed(self, choice: int, events: list[ev.Event]) -> bytes:
-        return b"".join(map(self._write, events))
+        return self._write(events[0]) if len(events) == 1 else b"".join(map(self._write, events))
 
     def heartbeat(self) -> bytes:
         return event_frame({"type": "ping"})
@@ -52,7 +51,7 @@ class MessagesEncoder:
         return head | self._stop | {"usage": usage}
 
     def _write(self, event: ev.Event) -> bytes:
-        if isinstance(event, _DELTAS):
+        if isinstance(event, ev.DELTAS):
             self._pieces.append(event.text)
             return self._delta % encode(event.text) if self._delta else b""
         match event:

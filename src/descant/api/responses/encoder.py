@@ -11,8 +11,6 @@ from descant.api.wire import openai_error
 from descant.conversation import JsonObject
 from descant.errors import ContextOverflowError, DescantError
 
-_DELTAS = (ev.ReasoningDelta, ev.TextDelta, ev.ArgumentsDelta)
-
 
 class ResponsesEncoder:
     def __init__(
@@ -32,7 +30,7 @@ class ResponsesEncoder:
         return created + self.heartbeat()
 
     def feed(self, choice: int, events: list[ev.Event]) -> bytes:
-        return b"".join(map(self._write, events))
+        return self._write(events[0]) if len(events) == 1 else b"".join(map(self._write, events))
 
     def heartbeat(self) -> bytes:
         """Codex's idle timer does not see comment lines."""
@@ -53,7 +51,7 @@ class ResponsesEncoder:
         return self._response | {"output": self._output} | self._outcome
 
     def _write(self, event: ev.Event) -> bytes:
-        if isinstance(event, _DELTAS) and self._item:
+        if isinstance(event, ev.DELTAS) and self._item:
             return self._item.write(event.text)
         frames, index = self._frames, len(self._output)
         match event:

@@ -109,7 +109,8 @@ class ReasoningWriter(ItemWriter):
         self._summary_delta = self._template("reasoning_summary_text", summary_index=0)
 
     def write(self, text: str) -> bytes:
-        frame = super().write(text)
+        self._pieces.append(text)
+        frame = self._frames.fill(self._delta, encode(text))
         return frame + self._frames.fill(self._summary_delta, encode(text)) if self._live_summary else frame
 
     def _open_body(self) -> bytes:
