@@ -8,6 +8,7 @@ set-up        the server's CPU for a small request, beside vLLM
 further-turn  rendering one more turn of a long conversation, beside transformers
 stalls        how long other streams wait meanwhile
 crowd         1,000 streams at once, and memory over 20,000 requests
+limits        time and memory at ten times the usual size of a request, and past each limit
 imports       `import descant`, beside importing vLLM's parser
 
 The peers are installed from PyPI into .venv-peers on first use.
@@ -20,7 +21,7 @@ from functools import partial
 
 from benchmarks import imports, peers
 from benchmarks.parsers import growth
-from benchmarks.server import api_growth, crowd, set_up, stalls, streaming
+from benchmarks.server import api_growth, crowd, limits, set_up, stalls, streaming
 from benchmarks.server.bench import on_bench
 
 
@@ -40,6 +41,7 @@ def main() -> None:
         "further-turn": partial(peers.run, "-m", "benchmarks.further_turn"),
         "stalls": partial(on_bench, stalls.report),
         "crowd": partial(on_bench, crowd.report),
+        "limits": partial(on_bench, limits.report),
         "imports": imports.report,
     }
     if unknown := set(arguments.parts) - set(parts):

@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import gc
+import io
 import os
 import re
 import resource
@@ -47,14 +48,24 @@ class Server:
         """Resident bytes."""
         return int(Path(f"/proc/{self._pid}/statm").read_text().split()[1]) * resource.getpagesize()
 
+    @property
+    def peak_memory(self) -> int:
+        return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{self._pid}/status").read_text())[1]) * 1024
+
+    def forget_peak(self) -> None:
+        Path(f"/proc/{self._pid}/clear_refs").write_text("5")
+
     async def until_idle(self) -> None:
         """Until its event loop sleeps, and so has read all that was sent to it."""
         await asyncio.sleep(0.001)
         while Path(f"/proc/{self._pid}/stat").read_text().rpartition(") ")[2][0] != "S":
             await asyncio.sleep(0.001)
 
+    async def post(self, api: str, body: bytes) -> aiohttp.ClientResponse:
+        return await self._session.post(self._url + PATHS[api], data=io.BytesIO(body) if len(body) > 1 << 20 else body)
+
     async def open(self, api: str, body: bytes) -> aiohttp.ClientResponse:
-        response = await self._session.post(self._url + PATHS[api], data=body)
+        response = await self.post(api, body)
         if response.status != 200:
             raise AssertionError(f"HTTP {response.status}: {await response.text()}")
         return response

@@ -15,6 +15,8 @@ ToolLike: TypeAlias = Tool | Mapping[str, Any]
 
 _TEXT_FIELDS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 
+_NO_LIST = (str, Mapping)  # iterable, but a mistake
+
 
 class _Function(Struct):
     name: str
@@ -61,14 +63,13 @@ def convert(value: Any, shape: type[T], path: str = "", *, from_text: bool = Fal
 
 def read_tools(tools: Iterable[ToolLike] | None, path: str = "tools") -> tuple[Tool, ...]:
     """Tools in the shape of any of the three APIs."""
-    if isinstance(tools, str | Mapping):
+    if isinstance(tools, _NO_LIST):
         raise RequestError("expected a list of tools", param=path)
-    return unique_tools([read_tool(tool, f"{path}[{i}]") for i, tool in enumerate(tools or ())], path)
+    read = [tool if isinstance(tool, Tool) else read_tool(tool, f"{path}[{i}]") for i, tool in enumerate(tools or ())]
+    return unique_tools(read, path)
 
 
-def read_tool(tool: ToolLike, path: str) -> Tool:
-    if isinstance(tool, Tool):
-        return tool
+def read_tool(tool: Mapping[str, Any], path: str) -> Tool:
     if not isinstance(tool, Mapping):
         raise RequestError("expected an object", param=path)
     if (kind := tool.get("type")) not in (None, "function"):
@@ -94,7 +95,7 @@ def unique_tools(tools: Sequence[Tool], path: str = "tools") -> tuple[Tool, ...]
 
 
 def read_messages(messages: Iterable[Message | Mapping[str, Any]], path: str = "messages") -> tuple[Message, ...]:
-    if isinstance(messages, str | Mapping):
+    if isinstance(messages, _NO_LIST):
         raise RequestError("expected a list of messages", param=path)
     read = tuple(m if isinstance(m, Message) else _read_message(m, f"{path}[{i}]") for i, m in enumerate(messages))
     if not read:

@@ -1,4 +1,4 @@
-"""Requests that are large or awkward in one way each, by size. benchmarks/limits.py measures them too."""
+"""Requests that are large or awkward in one way each, by size. benchmarks/server/limits.py measures them too."""
 
 import json
 

@@ -1,5 +1,7 @@
 """One call's arguments, in any syntax, and the status that they earn."""
 
+from __future__ import annotations  # or those of inner functions would be evaluated for every call
+
 import json
 from functools import cached_property
 

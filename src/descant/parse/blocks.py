@@ -80,9 +80,10 @@ class Blocks:
             self._end(ev.TextEnd(status))
 
     def drain(self) -> list[ev.Event]:
-        if self._pieces:
-            self._flush()
         events, self._events = self._events, []
+        if self._pieces and self._delta:
+            events.append(self._delta("".join(self._pieces)))
+            self._pieces.clear()
         return events
 
     def _start(self, event: ev.Event, delta: Callable[[str], ev.Delta]) -> None:
@@ -91,11 +92,6 @@ class Blocks:
         self._delta = delta
 
     def _end(self, event: ev.Event) -> None:
-        self._flush()
+        self._events = self.drain()
         self._events.append(event)
         self._delta = None
-
-    def _flush(self) -> None:
-        if self._pieces and self._delta:
-            self._events.append(self._delta("".join(self._pieces)))
-            self._pieces.clear()
