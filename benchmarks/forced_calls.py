@@ -20,6 +20,7 @@ from descant.conversation import Conversation, Message, Sampling, ToolChoice
 from descant.engines import EngineOptions, EngineRequest, open_engine
 from descant.events import CallEnd
 from descant.grammar import Validator, plan
+from descant.model import renderer_of
 from tests.support import bfcl
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -41,7 +42,7 @@ def questions(count):
 
 async def forced_call(engine, dialect, model, conversation, sampling):
     """The reply, and the text that it was read from."""
-    prompt = model.render_conversation(conversation)
+    prompt = renderer_of(model).render(conversation)
     planned = plan(conversation, model.format, prompt.start, model.tokens, dialect)
     ids, parser = model.encode(planned.prefill), model.parser(prompt)
     events = parser.feed_tokens(ids)

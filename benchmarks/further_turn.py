@@ -21,7 +21,8 @@ from benchmarks.agent import Agent
 from benchmarks.parsers.tables import print_table
 from descant.chat_shapes import read_messages, read_tools
 from descant.conversation import Conversation
-from descant.model import Model
+from descant.model import Model, renderer_of
+from descant.prompt.history import History
 from tests.support import templates
 from tests.support.vocabularies import model_folder, qwen_folder
 
@@ -61,7 +62,7 @@ def compare(ways, request, times):
 
 
 def long_conversation(model, tokenizer, tokens):
-    agent, history, times = Agent(), model.history(), defaultdict(list)
+    agent, history, times = Agent(), History(renderer_of(model)), defaultdict(list)
     request = {"messages": agent.messages, "tools": agent.tools}
     while len((prompt := history.render(conversation(request), scope="hit")).token_ids) < tokens:
         advance(agent, model, history, prompt)
@@ -69,8 +70,8 @@ def long_conversation(model, tokenizer, tokens):
         advance(agent, model, history, prompt)
         ways = (
             partial(reference, tokenizer),
-            partial(rendered, model.render_conversation, f"cold {turn}"),
-            partial(rendered, model.render_conversation, "warm"),
+            partial(rendered, renderer_of(model).render, f"cold {turn}"),
+            partial(rendered, renderer_of(model).render, "warm"),
             partial(rendered, history.render, "hit"),
         )
         hits = history.counts["hit"]

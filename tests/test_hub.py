@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from huggingface_hub import constants
 
-from descant import hub
+from descant import Model, hub
 from descant.errors import ModelError
 
 COMMIT = "c" * 40
@@ -162,3 +162,9 @@ def test_a_slow_download_shows_itself(served, monkeypatch, terminal):
 def test_a_source_that_cannot_be_had_says_why(served, source, message):
     with pytest.raises(ModelError, match=message):
         hub.snapshot(source, ["*"])
+
+
+def test_a_repository_without_a_tokenizer_is_read_from_its_gguf(served):
+    with pytest.raises(ModelError, match="cannot load owner/quants"):  # the file has nothing but its magic
+        Model.load("owner/quants")
+    assert served.downloads == ["m-Q4_K_M.gguf"]

@@ -19,7 +19,7 @@ from descant.check import read_stream
 from descant.server import serving
 from descant.testing import ReplayEngine
 from tests.support import turns
-from tests.support.server import Client, model_of, settings_for_tests
+from tests.support.server import Client, model_of
 
 BATCH_SIZES = range(1, 7)
 THOUGHT, ANSWER = "Let me see what is left to do.", "That is all for this step."
@@ -110,7 +110,7 @@ def play(conversation, format, api, client, script):
 def measure(conversations, format, api, seed):
     script = []
     engine = ReplayEngine(lambda _request: script.pop(), batch_size=BATCH_SIZES, seed=seed)
-    with serving(model_of(format), engine, settings_for_tests()) as url:
+    with serving(model_of(format), engine) as url:
         return sum((play(conversation, format, api, Client(url), script) for conversation in conversations), Counter())
 
 

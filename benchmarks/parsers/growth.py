@@ -13,7 +13,7 @@ from descant import Format, Parser, collect, get_format
 from descant.conversation import Tool
 from descant.formats import FORMATS, write_turn
 from descant.formats.patterns import split
-from descant.formats.writer import write_calls
+from descant.formats.writer import stop_marker, write_calls
 from tests.support.cases import Tokens
 from tests.support.vocabularies import smollm2_folder, vocabulary_of
 
@@ -38,7 +38,7 @@ def workloads(format: Format) -> Iterator[tuple[str, str, str]]:
     yield "a file", file, code
     yield "whitespace in text", text, SPACES
     yield "whitespace in a value", file, as_value(SPACES)
-    yield "whitespace after a call", f"{file}{HOLE}".replace(HOLE, "", 1), SPACES
+    yield "whitespace after a call", f"{file}{stop_marker(format, after_calls=True)}{HOLE}".replace(HOLE, "", 1), SPACES
     yield "near-markers in text", text, near
     yield "near-markers in a value", file, as_value(near)
     if not format.joiner:

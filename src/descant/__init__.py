@@ -24,10 +24,12 @@ from descant.events import (
     TextDelta,
     TextEnd,
     TextStart,
+    Usage,
 )
 from descant.formats import Format, get_format
 from descant.parse import Parser
 from descant.reply import Reply, ToolCall, collect
+from descant.tokens import TokenTable
 
 if TYPE_CHECKING:
     from descant.detect import detect_format
@@ -58,7 +60,9 @@ __all__ = [
     "TextDelta",
     "TextEnd",
     "TextStart",
+    "TokenTable",
     "ToolCall",
+    "Usage",
     "collect",
     "detect_format",
     "get_format",

@@ -35,6 +35,7 @@ class Tool(Struct, frozen=True):
     description: str = ""
     parameters: JsonObject = {}
     strict: bool = False
+    free_form: bool = False  # its client gets the one string argument, `input`, and never the JSON around it
     input_grammar: InputGrammar | None = None
     # The client's own `function` object. Templates print it whole, so its key order and extra keys reach the prompt.
     source: JsonObject | None = None
@@ -51,6 +52,7 @@ class Call(Struct, frozen=True):
     id: str
     name: str
     arguments: str
+    written_id: str = ""  # the id in the model's own tokens, where a prompt holds those
 
 
 class Message(Struct, frozen=True):

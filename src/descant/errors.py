@@ -44,7 +44,8 @@ class ContextOverflowError(RequestError):
     code = "context_length_exceeded"
 
     def __init__(self, tokens: int, maximum: int) -> None:
-        super().__init__(f"prompt is too long: {tokens} tokens > {maximum} maximum")
+        # A prompt that fills the context exactly is too long as well: it leaves no room for an answer.
+        super().__init__(f"prompt is too long: {tokens} tokens > {min(maximum, tokens - 1)} maximum")
 
 
 class NotFoundError(RequestError):

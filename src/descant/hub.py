@@ -35,6 +35,12 @@ def snapshot(source: str | Path, patterns: Sequence[str]) -> Path:
     return folders.pop()
 
 
+def has_file(source: str | Path, name: str) -> bool:
+    """Whether a folder or a hub repository holds this file."""
+    folder = Path(source).expanduser()
+    return (folder / name).exists() if folder.is_dir() else name in _repo_files(str(source))
+
+
 def find_gguf(source: str | Path) -> Path | None:
     """The GGUF file that `source` names (the first part of a split one), downloaded if need be.
 

@@ -13,7 +13,6 @@ from descant.files import read_text
 from descant.formats import Format, get_format
 from descant.parse import Parser
 from descant.prompt.checkpoint import Checkpoint, load_checkpoint
-from descant.prompt.history import DEFAULT_MAX_BYTES, History, HistoryMode
 from descant.prompt.rendered import Prompt
 from descant.prompt.renderer import Renderer, is_harmony_template
 
@@ -72,19 +71,11 @@ class Model:
             template_kwargs=convert(chat_template_kwargs or {}, JsonObject, "chat_template_kwargs"),
             continue_final_message=continue_final_message,
         )
-        return self.render_conversation(conversation)
-
-    def render_conversation(self, conversation: Conversation, *, scope: str = "") -> Prompt:
-        """Encoded text is cached, and shared only between calls with the same `scope`."""
-        return self._renderer.render(conversation, scope=scope)
+        return self._renderer.render(conversation)
 
     def parser(self, prompt: Prompt) -> Parser:
         """A parser for one reply to `prompt`. It knows the tools, and whether the prompt opened reasoning."""
         return Parser(self.format, prompt.tools, start=prompt.start, tokens=self.tokens)
-
-    def history(self, mode: HistoryMode = "auto", *, max_bytes: int = DEFAULT_MAX_BYTES) -> History:
-        """A renderer that remembers turns, so that a later prompt can start with their exact ids."""
-        return History(self._renderer, mode, max_bytes)
 
     def encode(self, text: str) -> list[int]:
         """Ids for text in which a control token's spelling is that token, as in a model's raw output."""
@@ -92,6 +83,11 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model {self.name} in format {self.format}>"
+
+
+def renderer_of(model: Model) -> Renderer:
+    """For the rest of Descant. A method would make the renderer part of the public interface."""
+    return model._renderer
 
 
 def _detect(checkpoint: Checkpoint, template: str | None) -> Format:

@@ -39,6 +39,9 @@ class Schema:
     def has_members(self) -> bool:
         return any(_mapping(node.get("properties")) for node in self._branches())
 
+    def keys(self) -> list[str]:
+        return list(dict.fromkeys(key for node in self._branches() for key in _mapping(node.get("properties"))))
+
     def declares(self, key: str) -> bool:
         return any(key in _mapping(node.get("properties")) for node in self._branches())
 

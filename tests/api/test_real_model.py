@@ -7,7 +7,7 @@ import pytest
 from descant import Model
 from descant.engines import EngineOptions, open_engine
 from descant.server import serving
-from tests.support.server import APIS, Client, request_for, settings_for_tests
+from tests.support.server import APIS, Client, request_for
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 UNIT = {
@@ -22,7 +22,7 @@ TOOLS = [{"name": "get_weather", "parameters": UNIT}, {"name": "set_thermostat",
 @pytest.fixture(scope="module")
 def real():
     engine = open_engine("embedded", model=MODEL, options=EngineOptions(parallel=1, context_length=2048, threads=1))
-    with serving(Model.load(MODEL), engine, settings_for_tests()) as url:
+    with serving(Model.load(MODEL), engine) as url:
         yield Client(url)
 
 

@@ -88,6 +88,13 @@ def test_a_custom_tool_s_input_that_breaks_its_grammar_is_never_done(hermes, key
     assert not [event for event in bad if event["type"].endswith(".done")]
 
 
+@pytest.mark.parametrize("arguments", ['{"input": "rm -rf /tmp/"old build""}', '{"input": "rm -rf /tmp/'])
+def test_a_malformed_custom_call_is_never_done(hermes, arguments):
+    events = stream(hermes.play(hermes_call(arguments, "apply_patch")), tools=[APPLY_PATCH])
+    assert "input to 'apply_patch' is malformed" in events[-1]["response"]["error"]["message"]
+    assert not [event for event in events if event["type"].endswith(".done")]
+
+
 def test_a_namespace_is_flat_for_the_model_and_split_for_the_client(hermes):
     events = stream(hermes.play(hermes_call(name="mcp__wx__get_weather")), tools=[NAMESPACE])
     (call,) = events[-1]["response"]["output"]

@@ -45,3 +45,11 @@ def test_a_bad_tools_file_is_named_with_its_fault(tmp_path, tools, cause):
     assert result.status == 1
     assert str(path) in result.err
     assert cause in result.err
+
+
+def test_a_request_may_hold_custom_and_hosted_tools(tmp_path):
+    (path := tmp_path / "request.json").write_text(
+        '{"tools": [{"type": "custom", "name": "sh"}, {"type": "web_search"}]}'
+    )
+    result = descant("parse", "--format", "qwen3_xml", "--tools", path, stdin=xml_call("sh", input=42))
+    assert json.loads(result.out)["tool_calls"][0]["function"] == {"name": "sh", "arguments": '{"input": "42"}'}

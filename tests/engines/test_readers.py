@@ -149,6 +149,22 @@ def test_llamacpps_own_end_token_becomes_a_stop_token():
     assert read(LlamaCppReader, sse(end, {"stop": True, "stop_type": "eos", "tokens_predicted": 1}), 1).ids == [END]
 
 
+def test_a_control_token_that_waits_for_the_next_event_keeps_its_logprob():
+    ids = [*encode("a"), 1, *encode("b")]
+    events = [
+        {
+            "content": table().decode([id]),
+            "tokens": [id],
+            "tokens_predicted": n,
+            "completion_probabilities": [{"id": id}],
+        }
+        for n, id in enumerate(ids, 1)
+    ]
+    reader = LlamaCppReader(table(), request(logprobs=0))
+    batches = [reader.feed(sse(*events[:2])), reader.feed(sse(events[2]))]
+    assert [[entry.token for entry in batch.logprobs] for batch in batches] == [[b"a"], [b"<|im_start|>", b"b"]]
+
+
 def test_sglang_abort_is_a_refusal():
     finish = {"type": "abort", "status_code": 400, "message": "exceeds the maximum allowed length (90 tokens)"}
     with pytest.raises(Refusal) as caught:

@@ -207,3 +207,15 @@ def test_one_broken_stream_does_not_make_the_engine_unready():
     with fake("ollama") as server:
         server.fail("no_finish")
         asyncio.run(scenario(server))
+
+
+def test_an_engine_that_has_no_room_is_still_ready():
+    async def scenario(server):
+        async with connected(server) as engine:
+            with pytest.raises(EngineError, match="status 429"):
+                await complete(engine)
+            assert engine.ready
+
+    with fake("vllm") as server:
+        server.fail("throttles", times=2)
+        asyncio.run(scenario(server))

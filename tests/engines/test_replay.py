@@ -2,7 +2,8 @@ import asyncio
 
 import pytest
 
-from descant.engines import EngineOptions, ReplayEngine, load_script, open_engine
+from descant.engines import EngineOptions, ReplayEngine, open_engine
+from descant.engines.replay import load_script
 from descant.errors import EngineError, SetupError
 from tests.engines.driving import END, OTHER_END, complete, encode, request, started, table
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from descant import Model
 from descant.server import serving
 from tests.support import templates, vocabularies
-from tests.support.server import WEATHER, Site, model_of, request_for, settings_for_tests
+from tests.support.server import WEATHER, Site, model_of, request_for
 
 
 class Limited(Site):
@@ -22,7 +22,7 @@ class Limited(Site):
 @pytest.fixture(scope="module")
 def limited():
     site = Limited(model_of("hermes"))
-    with serving(site.model, site, settings_for_tests()) as site.url:
+    with serving(site.model, site) as site.url:
         yield site
 
 
@@ -64,6 +64,6 @@ def test_sentencepiece_adds_no_space_to_a_started_call(tmp_path):
         tmp_path, templates.HERMES, ["<|im_start|>", "<|im_end|>"], vocabularies.sentencepiece_folder
     )
     site = Limited(Model.load(folder))
-    with serving(site.model, site, settings_for_tests()) as site.url:
+    with serving(site.model, site) as site.url:
         site.play("}}").read("chat", request_for("chat", tool_choice="required"))
     assert site.prompts[0].endswith('assistant\n<tool_call>\n{"name": "get_weather", "arguments": {')

@@ -7,7 +7,7 @@ import pytest
 
 from descant.conversation import Tool
 from descant.errors import RequestError
-from descant.formats import get_format
+from descant.formats import get_format, write_turn
 from descant.grammar import Validator, plan
 from tests.grammar.judges import request, toy_table
 from tests.grammar.tools import required, taking
@@ -140,3 +140,12 @@ def test_excessive_schemas_are_refused(tools, message):
     with pytest.raises(RequestError, match=message) as refusal:
         plan(request(tools), format, "turn", toy_table(format, "special"), "lark")
     assert refusal.value.param.startswith("tools")
+
+
+@pytest.mark.parametrize("format", ["hermes", "qwen3_xml", "gemma4"])
+def test_a_tool_that_is_not_strict_keeps_its_unusual_keys_in_any_order(engine, format):
+    keys = ["pattern", "-i", "$filter", "город"]
+    tool = Tool("grep", parameters={"type": "object", "properties": dict.fromkeys(keys, STRING)})
+    for order in (keys, keys[::-1]):
+        written = write_turn(get_format(format), calls=[("grep", dict.fromkeys(order, "x"))])
+        assert engine(format).accepts(request([tool], parallel=False), written)

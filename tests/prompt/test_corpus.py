@@ -10,7 +10,8 @@ from descant.chat_shapes import read_tools
 from descant.conversation import Call, Message
 from descant.errors import ModelError
 from descant.formats import write_turn
-from descant.model import Model
+from descant.model import Model, renderer_of
+from descant.prompt.history import History
 from tests.support.conversations import TOOLS, call, calling, conversation, result, say
 from tests.support.corpus import CORPUS, corpus_files, needs_corpus
 from tests.support.hostile import assert_text_stays_text
@@ -149,14 +150,14 @@ def test_no_client_text_becomes_a_control_token(model, template, style):
 
 @pytest.mark.parametrize("mode", ["auto", "exact"])
 def test_a_spliced_prompt_holds_the_turn_and_then_what_followed_it(model, path, mode):
-    history, before = model.history(mode), conversation([say("user", "USER1")], TOOLS)
+    history, before = History(renderer_of(model), mode), conversation([say("user", "USER1")], TOOLS)
     prompt = history.render(before)
     written = write_turn(model.format, calls=[("get_time", {"zone": "VALUE1"})])
     output = [*model.encode(written), min(model.tokens.stop_ids)]
     turn = Message("assistant", calls=(Call("call00000", "get_time", '{"zone": "VALUE1"}'),))
     history.remember(before, prompt, output, turn)
     after = conversation([*before.messages, turn, result("call00000", "RESULT1")], TOOLS)
-    spliced, whole = history.render(after), model.render_conversation(after)
+    spliced, whole = history.render(after), renderer_of(model).render(after)
     if history.counts["hit"]:
         known = prompt.token_ids + output[:-1]
         rest = spliced.token_ids[len(known) :]
@@ -165,6 +166,26 @@ def test_a_spliced_prompt_holds_the_turn_and_then_what_followed_it(model, path, 
         assert (history.counts["history_rewritten"], spliced) == (1, whole)
         assert path.stem.startswith(ENDS_NO_CALL)
     assert [spliced.text.count(word) for word in ("USER1", "VALUE1", "RESULT1")] == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "as_written", "own", "cited"),
+    [
+        ("Mistral-Small-3.2-24B-Instruct-2506", "call00000", "aB3dE6gH9", "[TOOL_RESULTS]aB3dE6gH9"),
+        ("moonshotai-Kimi-K2", "get_time:0", "get_time:7", "## Return of functions.get_time:7"),
+        ("Kimi-K2-Instruct", "get_time:0", "get_time:0", "## Return of functions.get_time:0"),
+        ("Kimi-K2-Instruct", "get_time:0", "get_time:7", None),  # this template counts for itself
+    ],
+)
+def test_after_a_splice_results_cite_the_id_that_the_model_wrote(name, as_written, own, cited):
+    model = small_model((CORPUS / f"templates/{name}.jinja").read_text(encoding="utf-8"))
+    history, before = History(renderer_of(model)), conversation([say("user", "When?")], TOOLS)
+    written = write_turn(model.format, calls=[("get_time", {})]).replace(as_written, own)
+    turn = Message("assistant", calls=(Call("call_of_the_client", "get_time", "{}"),))
+    history.remember(before, history.render(before), [*model.encode(written), min(model.tokens.stop_ids)], turn)
+    spliced = history.render(conversation([*before.messages, turn, result("call_of_the_client", "Noon")], TOOLS))
+    assert history.counts["hit" if cited else "history_rewritten"] == 1
+    assert cited in spliced.text.partition(written)[2] if cited else own not in spliced.text
 
 
 def test_the_end_of_a_users_message_is_not_taken_for_the_end_of_reasoning():

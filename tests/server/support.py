@@ -23,13 +23,13 @@ CALL = '<tool_call>\n{"name": "get_weather", "arguments": {"city": "Oslo"}}\n</t
 @contextmanager
 def small_site(format="hermes", context_length=None, **settings):
     site = Site(model_in(format), context_length)
-    with serving(site.model, site, settings_for_tests(**settings)) as site.url:
+    with serving(site.model, site, **settings_for_tests(**settings)) as site.url:
         yield site.play(HELLO)
 
 
-def fake_engine(script=(HELLO,), format="hermes", **settings):
+def fake_engine(script=(HELLO,), format="hermes", kind="vllm", **settings):
     model = model_in(format)
-    return FakeEngine("vllm", model.tokens, model.encode, script, **settings)
+    return FakeEngine(kind, model.tokens, model.encode, script, **settings)
 
 
 class Front(Client):
@@ -45,7 +45,7 @@ class Front(Client):
 def front_of(*fakes, format="hermes", options=None, **settings):
     with ExitStack() as stack:
         front = Front([stack.enter_context(fake) for fake in fakes], options or EngineOptions())
-        front.url = stack.enter_context(serving(model_in(format), front.engine, settings_for_tests(**settings)))
+        front.url = stack.enter_context(serving(model_in(format), front.engine, **settings_for_tests(**settings)))
         yield front
 
 

@@ -3,11 +3,12 @@ import socket
 
 import pytest
 
-from descant.engines import EngineOptions
+from descant.engines import EngineOptions, ReplayEngine
 from descant.errors import SetupError
-from descant.server import Settings
+from descant.server import Limits, Policy, Settings, serving
 from descant.server.routes import ROUTES
 from tests.server.outsized import PLACES, asking, holding
+from tests.server.pipeline import model_in
 from tests.server.support import HELLO, failure_in, fake_engine, front_of, metrics_of, small_site
 from tests.support.fake_engines import FAULTS
 from tests.support.server import APIS, PATHS, Client, request_for, wait_for
@@ -206,3 +207,19 @@ def test_no_url_in_a_request_is_fetched(keyed, tmp_path):
         ]:
             assert keyed.post(api, body).status == status
         assert select.select([bait], [], [], 0)[0] == []
+
+
+@pytest.mark.parametrize(
+    ("make", "field", "value"),
+    [(Settings, "api_keys", "secret"), (Policy, "calls", "hole"), (Limits, "max_tools", "9")],
+)
+def test_a_setting_of_the_wrong_type_is_named(make, field, value):
+    with pytest.raises(SetupError, match=f"^{field}: "):
+        make(**{field: value})
+
+
+def test_a_server_inside_a_program_writes_no_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    with serving(model_in("hermes"), ReplayEngine(["Hi."]), heartbeat=5) as url:
+        assert Client(url).post("responses", request_for("responses")).json["store"] is False
+    assert list(tmp_path.iterdir()) == []

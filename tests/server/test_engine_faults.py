@@ -27,7 +27,7 @@ from tests.server.support import (
     read_past,
 )
 from tests.support.fake_engines import EARLY_FAULTS, LATE_FAULTS
-from tests.support.server import APIS, PATHS, Answer, Client, request_for, settings_for_tests, wait_for
+from tests.support.server import APIS, PATHS, Answer, Client, request_for, wait_for
 
 SILENT = ("hangs", "hangs_after_headers", "stalls")
 every_api = pytest.mark.parametrize("api", APIS)
@@ -161,7 +161,7 @@ def test_conversations_spread_stay_on_their_engine_and_leave_a_dead_one():
 def test_an_engine_url_may_end_in_a_slash_or_v1(ending):
     with fake_engine() as fake:
         engine = open_engine("vllm", model="served", urls=[fake.url + ending])
-        with serving(model_in("hermes"), engine, settings_for_tests()) as url:
+        with serving(model_in("hermes"), engine) as url:
             assert Client(url).read("chat", request_for("chat")).text == HELLO
 
 
@@ -172,7 +172,7 @@ def test_the_embedded_engine_is_restarted_after_a_crash(tmp_path, monkeypatch):
     Path(folder, "tokenizer_config.json").write_text(json.dumps({"chat_template": template, "eos_token": "<|im_end|>"}))
     engine = open_engine("embedded", model=str(converted(folder)), options=EngineOptions(threads=1))
     asking = partial(request_for, tools=(), logit_bias={str(ord("z")): 100})
-    with serving(Model.load(folder), engine, settings_for_tests()) as url:
+    with serving(Model.load(folder), engine) as url:
         client = Client(url)
         for api in APIS:
             with client.open("POST", PATHS[api], asking(api, stream=True, max_tokens=30000)) as response:

@@ -269,5 +269,5 @@ def test_slow_preparation_stalls_no_other_request(site, monkeypatch, size):
 @pytest.mark.parametrize("name", Limits.__struct_fields__)
 @pytest.mark.parametrize("value", [0, -1, float("inf"), float("nan")])
 def test_a_limit_is_a_positive_number(name, value):
-    with pytest.raises(SetupError, match=f"--{name.replace('_', '-')}"):
+    with pytest.raises(SetupError, match=name.replace("_", "[-_]")):
         Limits(**{name: value})

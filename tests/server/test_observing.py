@@ -74,3 +74,13 @@ def test_a_refusal_has_an_id_and_a_line(site, log, api):
     answer = site.post(api, {})
     line = wait_for(lambda: log.line_of(answer.headers["x-request-id"]))
     assert (line["status"], line["error"]) == (400, "invalid_request")
+
+
+@pytest.mark.parametrize("kind", ["llamacpp", "sglang"])
+def test_cached_tokens_are_counted_when_descant_ends_the_stream(kind):
+    with front_of(fake_engine(["One. Two. Three."], kind=kind, cached_tokens=7)) as front:
+        reply = front.post("chat", request_for("chat", stop="Two")).json
+    assert (reply["choices"][0]["message"]["content"], reply["usage"]["prompt_tokens_details"]) == (
+        "One. ",
+        {"cached_tokens": 7},
+    )

@@ -20,6 +20,7 @@ from tests.support.engine_wires import WIRES
 
 PROTOCOLS = tuple(WIRES)
 # Faults that strike before any token has been sent, and those that strike after some.
+REFUSALS = {"refuses": 500, "busy": 503, "throttles": 429}
 EARLY_FAULTS = ("refuses", "busy", "hangs", "hangs_after_headers", "dies_after_headers")
 LATE_FAULTS = ("stalls", "dies", "garbage", "unknown_token", "error_event", "no_finish")
 FAULTS = EARLY_FAULTS + LATE_FAULTS
@@ -53,8 +54,8 @@ class FakeEngine:
         self._turns = cycle(script)
 
     def fail(self, fault, times=1):
-        """Play one of FAULTS, "overflow" or "only_pings" on the next requests. Descant retries an early fault once."""
-        assert fault in (*FAULTS, "overflow", "only_pings")
+        """Play one of FAULTS or of the few others on the next requests. Descant retries an early fault once."""
+        assert fault in (*FAULTS, "throttles", "overflow", "only_pings")
         self._faults.extend([fault] * times)
 
     def heal(self):
@@ -120,8 +121,8 @@ class FakeEngine:
     async def _generate(self, request, body, fault):
         # Real engines quote requests in their errors.
         quote = f"cannot serve {self._wire.prompt_text(body)} for {request.headers.get('Authorization')}"
-        if fault in ("refuses", "busy"):
-            status = 500 if fault == "refuses" else 503
+        if fault in REFUSALS:
+            status = REFUSALS[fault]
             return web.json_response(self._wire.error(quote, status), status=status)
         if fault == "overflow":
             return web.json_response(self._wire.overflow(body), status=400)

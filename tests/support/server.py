@@ -23,7 +23,7 @@ import openai
 
 from descant import Model
 from descant.check import read_reply, read_stream
-from descant.server import Settings, serving
+from descant.server import serving
 from descant.testing import ReplayEngine
 from tests.support import templates, vocabularies
 
@@ -169,13 +169,13 @@ class Site(Client):
 
 
 def settings_for_tests(**settings):
-    return Settings(**{"port": 0, "store": "none", "seal_keys": (SEAL_KEY,)} | settings)
+    return {"seal_keys": (SEAL_KEY,)} | settings
 
 
 @contextmanager
 def site_of(format, *, context_length=None, **settings):
     site = Site(model_of(format), context_length)
-    with serving(site.model, site, settings_for_tests(**settings)) as site.url:
+    with serving(site.model, site, **settings_for_tests(**settings)) as site.url:
         yield site
 
 

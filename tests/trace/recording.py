@@ -34,7 +34,7 @@ class Studio(Site):
 @contextmanager
 def studio_of(model, folder, **settings):
     studio = Studio(model, folder)
-    with serving(model, studio, settings_for_tests(record=folder, **settings)) as studio.url:
+    with serving(model, studio, **settings_for_tests(record=folder, **settings)) as studio.url:
         yield studio
 
 

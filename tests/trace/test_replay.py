@@ -120,7 +120,7 @@ def test_a_call_that_descant_began(tmp_path):
             return EngineInfo("plain", None, None, (await super().start(tokens, encode)).sampling)
 
     studio = Unconstrained(small_model(templates.HERMES), tmp_path)
-    with serving(studio.model, studio, settings_for_tests(record=tmp_path)) as studio.url:
+    with serving(studio.model, studio, **settings_for_tests(record=tmp_path)) as studio.url:
         choice = {"type": "function", "function": {"name": "get_weather"}}
         replay = streamed(studio.play('"city": "Oslo"}}\n</tool_call>'), "chat", tool_choice=choice)
     begun = studio.model.tokens.decode(replay.trace.generation.choices[0].batches[0].ids)

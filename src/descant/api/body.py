@@ -8,11 +8,11 @@ import msgspec
 
 from descant.conversation import JsonObject
 from descant.errors import RequestError
+from descant.text import without_surrogates
 
 DEFAULT_MAX_DEPTH = 128
 DEFAULT_MAX_VALUES = 1_000_000
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 
 
@@ -57,7 +57,7 @@ def _decode_leniently(data: bytes) -> Any:
     """Also takes a byte-order mark, UTF-16, and the half emoji that JavaScript leaves where it cuts a string."""
     try:
         text = json.dumps(json.loads(data), ensure_ascii=False, allow_nan=False)
-        return msgspec.json.decode(_SURROGATE.sub("\ufffd", text))
+        return msgspec.json.decode(without_surrogates(text))
     except json.JSONDecodeError as error:
         cause = f"{error.msg} at line {error.lineno}, column {error.colno}"
     except UnicodeDecodeError as error:

@@ -33,7 +33,7 @@ To serve your own model, on the embedded engine or in front of one that runs alr
   descant serve path/to/model.gguf
   descant serve openai/gpt-oss-20b --engine vllm --engine-url http://127.0.0.1:8001
 
-Then point any OpenAI or Anthropic client at http://127.0.0.1:8000/v1."""
+Then point an OpenAI client at http://127.0.0.1:8000/v1, or Anthropic's SDK at http://127.0.0.1:8000."""
 
 
 def demo(

@@ -7,7 +7,6 @@ from typing import Annotated, Literal
 import msgspec
 import typer
 
-from descant.chat_shapes import read_tools
 from descant.conversation import Tool
 from descant.errors import RequestError, SetupError
 from descant.files import decode_text, read_bytes, read_json
@@ -50,12 +49,14 @@ def _read_output(file: Path | None) -> str:
 
 
 def _read_tools(path: Path) -> tuple[Tool, ...]:
+    from descant.api import read_conversation  # imported here so that other commands do not wait for it
+
     declared = read_json(path)
     if isinstance(declared, dict):
         declared = declared.get("tools", [declared])
     if not isinstance(declared, list):
         raise SetupError(f"{path}: expected a list of tools, or a request that holds one")
     try:
-        return read_tools(declared)
+        return read_conversation({"input": "?", "tools": declared}).tools  # Responses has every kind of tool
     except RequestError as error:
         raise SetupError(f"{path}: {error}") from None

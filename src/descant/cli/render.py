@@ -37,11 +37,11 @@ def render(
     On a terminal, control tokens are highlighted. The same spelling in a message is text, and is not.
     """
     # Imported here so that other commands do not pay for Jinja and the tokenizer.
-    from descant.model import Model
+    from descant.model import Model, renderer_of
 
     conversation = _read_request(request)
     loaded = Model.load(model, format=format, chat_template=chat_template)
-    token_ids = loaded.render_conversation(conversation).token_ids
+    token_ids = renderer_of(loaded).render(conversation).token_ids
     highlight = Console().is_terminal
     shown = "".join(_highlighted(token_ids, loaded.tokens)) if highlight else loaded.tokens.decode(token_ids)
     sys.stdout.buffer.write(f"{shown}\n\n{len(token_ids)} tokens\n".encode())

@@ -140,7 +140,7 @@ def serve(
         allowed_hosts=_members(allowed_host),
         cors_origins=tuple(origin.removesuffix("/") for origin in _members(cors_origin)),
         store=store,
-        retention_days=retention_days or None,
+        retention_days=retention_days,
         seal_keys=_members(seal_key),
         record=record,
         record_bytes=record_mb << 20,

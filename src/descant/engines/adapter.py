@@ -10,10 +10,9 @@ import msgspec
 from descant.conversation import JsonObject, Sampling
 from descant.engines.base import EngineInfo, EngineRequest
 from descant.engines.client import Client, MissingRouteError
-from descant.engines.failures import context_overflow
 from descant.engines.options import EngineOptions
 from descant.engines.reader import Reader
-from descant.errors import EngineError, RequestError, SetupError
+from descant.errors import ContextOverflowError, EngineError, RequestError, SetupError
 from descant.tokens import Dialect, TokenTable
 
 logger = logging.getLogger("descant")
@@ -71,7 +70,7 @@ class Adapter(ABC):
         if max_tokens is None or max_tokens < 1:
             raise RequestError("must be at least 1", param="max_tokens")
         if context is not None and size >= context:
-            raise context_overflow(size, context)
+            raise ContextOverflowError(size, context)
         for token in request.sampling.logit_bias or ():
             if not 0 <= token < len(self.tokens.pieces):
                 raise RequestError(f"the token id {token} is not in the vocabulary", param="logit_bias")

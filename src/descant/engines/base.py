@@ -44,6 +44,7 @@ class Batch(Struct, gc=False):
     ids: list[int]
     logprobs: tuple[Logprob, ...] = ()
     ending: Ending | None = None
+    cached_tokens: int = 0  # if known already: a stream that Descant breaks off has no ending
 
 
 class Engine(Protocol):

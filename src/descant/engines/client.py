@@ -10,8 +10,8 @@ from weakref import WeakSet
 
 import msgspec
 
-from descant.engines.exchange import Exchange
 from descant.engines.failures import UnavailableError, is_passing
+from descant.engines.transfer import Transfer
 from descant.errors import SetupError
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ class _InsecureError(UnavailableError):
 class Client:
     def __init__(self, url: str, api_key: str | None) -> None:
         self._key = api_key
-        self._exchanges: WeakSet[Exchange] = WeakSet()
+        self._transfers: WeakSet[Transfer] = WeakSet()
         self.point_at(url)
 
     def point_at(self, url: str) -> None:
@@ -59,14 +59,14 @@ class Client:
             self._headers += f"Authorization: Bearer {self._key}\r\n"
 
     async def ask(self, path: str, shape: type[T], body: object = None) -> T:
-        """One short exchange while setting up: a GET, or a POST of `body`."""
+        """One short transfer while setting up: a GET, or a POST of `body`."""
         try:
-            exchange = await self.send(path, None if body is None else msgspec.json.encode(body), _ASK_SECONDS)
+            transfer = await self.send(path, None if body is None else msgspec.json.encode(body), _ASK_SECONDS)
         except _InsecureError as error:
             raise SetupError(f"{self.url}: {error}") from None
-        with contextlib.closing(exchange):
-            self._check(path, exchange.status)
-            content = await exchange.read_all(_ANSWER_BYTES)
+        with contextlib.closing(transfer):
+            self._check(path, transfer.status)
+            content = await transfer.read_all(_ANSWER_BYTES)
         try:
             return msgspec.json.decode(content, type=shape)
         except (ValueError, RecursionError):
@@ -77,24 +77,24 @@ class Client:
         with contextlib.suppress(SetupError):
             await self.ask(path, msgspec.Raw)
 
-    async def send(self, path: str, body: bytes | None, patience: float, interval: float = _ASK_SECONDS) -> Exchange:
-        """A GET, or a POST of `body`, once its status is known. The caller closes the exchange."""
-        exchange = Exchange(self._request(path, body), interval)
-        self._exchanges.add(exchange)
+    async def send(self, path: str, body: bytes | None, patience: float, interval: float = _ASK_SECONDS) -> Transfer:
+        """A GET, or a POST of `body`, once its status is known. The caller closes the transfer."""
+        transfer = Transfer(self._request(path, body), interval)
+        self._transfers.add(transfer)
         try:
-            await self._connect(exchange)
-            exchange.allow(patience)
-            await exchange.head
-            if not exchange.status:
-                await exchange.read()  # raises what went wrong
+            await self._connect(transfer)
+            transfer.allow(patience)
+            await transfer.head
+            if not transfer.status:
+                await transfer.read()  # raises what went wrong
         except BaseException:
-            exchange.close()
+            transfer.close()
             raise
-        return exchange
+        return transfer
 
     def close(self) -> None:
-        for exchange in list(self._exchanges):
-            exchange.close(UnavailableError("Descant is shutting down"))
+        for transfer in list(self._transfers):
+            transfer.close(UnavailableError("Descant is shutting down"))
 
     def _request(self, path: str, body: bytes | None) -> bytes:
         head = f"{self._prefix}{path} HTTP/1.1\r\n{self._headers}"
@@ -102,11 +102,11 @@ class Client:
             return f"GET {head}\r\n".encode()
         return f"POST {head}Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
 
-    async def _connect(self, exchange: Exchange) -> None:
+    async def _connect(self, transfer: Transfer) -> None:
         loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
-                await loop.create_connection(lambda: exchange, self._host, self._port, ssl=self._tls)
+                await loop.create_connection(lambda: transfer, self._host, self._port, ssl=self._tls)
         except ssl.SSLError as error:
             raise _InsecureError(f"no secure connection to the engine: {error}") from None
         except OSError as error:

@@ -28,6 +28,10 @@ class UnavailableError(EngineError):
     """The fault lies with this server and not with the request, so another server may do better."""
 
 
+class BusyError(UnavailableError):
+    """It has no room for this request, but is not down."""
+
+
 class StalledError(UnavailableError):
     def __init__(self, seconds: float) -> None:
         super().__init__(f"the engine made no progress for {seconds:g} seconds")
@@ -47,18 +51,14 @@ class Refusal(Exception):
         message, status = str(self._fields.get("message")), self._status
         if status in (None, 400, 413) and (overflow := _OVERFLOW.search(message)):
             maximum = int(overflow[1] or context_length or prompt_tokens)
-            return context_overflow(prompt_tokens, maximum)
+            return ContextOverflowError(prompt_tokens, maximum)
         if status == 400 and (param := self._fields.get("param")) in Sampling.__struct_fields__:
             return RequestError("the engine does not accept this value", param=param)
         causes = (cause for pattern, cause in _CAUSES if pattern.search(message))
         cause = _STATUS_CAUSES.get(status or 0) or next(causes, "its log says why")
-        kind = UnavailableError if status in (429, 502, 503, 504) or _FULL.search(message) else EngineError
+        busy = status == 429 or _FULL.search(message)
+        kind = BusyError if busy else UnavailableError if status in (502, 503, 504) else EngineError
         return kind(f"the engine failed the request{f' with status {status}' if status else ''}: {cause}")
-
-
-def context_overflow(prompt_tokens: int, context_length: int) -> ContextOverflowError:
-    """A prompt that fills the context exactly is too long as well: it leaves no room for an answer."""
-    return ContextOverflowError(prompt_tokens, min(context_length, prompt_tokens - 1))
 
 
 def is_passing(status: int) -> bool:

@@ -63,7 +63,6 @@ class LlamaCppReader(Reader):
     def __init__(self, tokens: TokenTable, request: EngineRequest) -> None:
         super().__init__(tokens, request)
         self._seen = 0
-        self._cached = 0
         self._exact = True
         self._stopped = False
         self._last_is_control = False
@@ -73,7 +72,7 @@ class LlamaCppReader(Reader):
         if event.error is not None:
             raise Refusal(event.error)
         if event.prompt_progress is not None:  # its `tokens` are not real
-            self._cached = event.prompt_progress.cache
+            self.cached_tokens = max(0, event.prompt_progress.cache)
         elif event.stop:
             self._finish(event)
         elif self._stopped:
@@ -85,9 +84,11 @@ class LlamaCppReader(Reader):
         """A control token waits for the next event, which says whether it has ended the turn."""
         if not self._last_is_control or self.ending is not None:
             return super().take()
-        held = self.ids.pop()
+        held, its_logprob = self.ids.pop(), self.logprobs[-1:]
+        del self.logprobs[-1:]
         batch = super().take()
         self.ids.append(held)
+        self.logprobs += its_logprob
         return batch
 
     def _add(self, event: _Event) -> None:
@@ -119,7 +120,7 @@ class LlamaCppReader(Reader):
 
     def _finish(self, event: _Event) -> None:
         if event.timings is not None:
-            self._cached = event.timings.cache_n
+            self.cached_tokens = max(0, event.timings.cache_n)
         if self._stopped:
             return self._end("stop")
         if event.stop_type not in ("eos", "word", "limit"):
@@ -131,7 +132,7 @@ class LlamaCppReader(Reader):
         return self._end("length" if event.stop_type == "limit" else "stop")
 
     def _end(self, reason: Literal["stop", "length"]) -> None:
-        self.ending = Ending(reason, max(0, self._cached), self._exact, None if self._exact else self._seen)
+        self.ending = Ending(reason, self.cached_tokens, self._exact, None if self._exact else self._seen)
 
 
 def _cuts_inside_characters(tokens: TokenTable, text: bytes, size: int, count: int) -> list[tuple[int, ...]]:

@@ -27,6 +27,7 @@ class Reader(ABC):
         self.ids: list[int] = []
         self.logprobs: list[Logprob] = []
         self.ending: Ending | None = None
+        self.cached_tokens = 0  # where the engine says so before the end
         self._size = len(tokens.pieces)
         self._partial = bytearray()
 
@@ -68,9 +69,9 @@ class Reader(ABC):
                 raise self._unknown(token)
         self.ids = []
         if not self.logprobs:
-            return Batch(ids, (), self.ending)
+            return Batch(ids, (), self.ending, self.cached_tokens)
         logprobs, self.logprobs = tuple(self.logprobs), []
-        return Batch(ids, logprobs, self.ending)
+        return Batch(ids, logprobs, self.ending, self.cached_tokens)
 
     def piece(self, token: int) -> bytes:
         if not 0 <= token < self._size:

@@ -12,10 +12,10 @@ import msgspec
 
 from descant.engines.adapter import Adapter
 from descant.engines.base import Batch, EngineInfo, EngineRequest
-from descant.engines.exchange import Exchange
-from descant.engines.failures import Refusal, StalledError, UnavailableError
+from descant.engines.failures import BusyError, Refusal, StalledError, UnavailableError
 from descant.engines.options import EngineOptions
 from descant.engines.pool import Member, Pool
+from descant.engines.transfer import Transfer
 from descant.errors import DescantError
 from descant.tokens import TokenTable
 
@@ -47,33 +47,34 @@ class RemoteEngine:
         now, token_timeout = asyncio.get_running_loop().time, self._options.token_timeout
         while True:
             await self._pause(tried)
-            member, exchange = self._pool.choose(request.affinity, tried), None
+            member, transfer = self._pool.choose(request.affinity, tried), None
             tried.append(member)
             member.running += 1
             try:
-                exchange = await self._send(member.adapter, request)
-                read, feed = exchange.read, member.adapter.reader(member.adapter.tokens, request).feed
+                transfer = await self._send(member.adapter, request)
+                read, feed = transfer.read, member.adapter.reader(member.adapter.tokens, request).feed
                 if not accepted:
-                    accepted, exchange.deadline = True, math.inf
+                    accepted, transfer.deadline = True, math.inf
                     yield Batch([])
-                    exchange.allow(self._options.first_token_timeout)
+                    transfer.allow(self._options.first_token_timeout)
                 while (batch := feed(await read())) is None or batch.ending is None:
                     if batch is not None:
-                        streaming, exchange.deadline = True, math.inf  # a slow caller is not the engine's fault
+                        streaming, transfer.deadline = True, math.inf  # a slow caller is not the engine's fault
                         yield batch
-                        exchange.patience, exchange.deadline = token_timeout, now() + token_timeout
+                        transfer.patience, transfer.deadline = token_timeout, now() + token_timeout
                 break
             except (Refusal, UnavailableError) as fault:
                 error = _explain(fault, request, member.adapter.info)
                 if streaming or not isinstance(error, UnavailableError):
                     raise error from None
-                self._pool.mark_down(member, error)
+                if not isinstance(error, BusyError):
+                    self._pool.mark_down(member, error)
                 if not self._may_retry(error, tried):
                     raise error from None
             finally:
                 member.running -= 1
-                if exchange is not None:
-                    exchange.close()
+                if transfer is not None:
+                    transfer.close()
         self._pool.mark_up(member)
         yield batch
 
@@ -84,13 +85,13 @@ class RemoteEngine:
         if tried and not self._pool.has_other(tried):
             await asyncio.sleep(_RETRY_PAUSE_SECONDS)
 
-    async def _send(self, adapter: Adapter, request: EngineRequest) -> Exchange:
+    async def _send(self, adapter: Adapter, request: EngineRequest) -> Transfer:
         first, later = self._options.first_token_timeout, self._options.token_timeout
-        exchange = await adapter.client.send(adapter.path, adapter.encode(request), first, min(first, later))
-        if exchange.status == 200:
-            return exchange
-        with contextlib.closing(exchange):
-            raise Refusal(_report(await exchange.read_all(_ERROR_BODY_BYTES)), exchange.status)
+        transfer = await adapter.client.send(adapter.path, adapter.encode(request), first, min(first, later))
+        if transfer.status == 200:
+            return transfer
+        with contextlib.closing(transfer):
+            raise Refusal(_report(await transfer.read_all(_ERROR_BODY_BYTES)), transfer.status)
 
     def _may_retry(self, error: UnavailableError, tried: Sequence[Member]) -> bool:
         """Each other server gets one try. A lone one gets a second, unless it has already used up the patience."""

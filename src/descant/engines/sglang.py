@@ -41,7 +41,7 @@ class SglangReader(Reader):
         event = _decode(data)
         if (meta := event.meta_info) is None:
             raise Refusal(event.error)
-        finish = meta.finish_reason
+        finish, self.cached_tokens = meta.finish_reason, meta.cached_tokens
         if finish is not None and finish["type"] not in ("stop", "length"):
             raise Refusal(finish)
         if (new := meta.completion_tokens - self._seen) > 0:

@@ -18,6 +18,7 @@ class CallGate:
         self._allowed = None if any_name else {tool.name for tool in conversation.callable_tools}
         self._strict = {tool.name: tool.parameters for tool in conversation.callable_tools if tool.strict}
         self._grammars = {tool.name: tool.input_grammar for tool in conversation.callable_tools if tool.input_grammar}
+        self._free_form = {tool.name for tool in conversation.tools if tool.free_form}
         self._passed = 0
         self._name = ""  # of the latest call
         self._held: ev.CallStart | None = None
@@ -25,7 +26,7 @@ class CallGate:
 
     @staticmethod
     def is_needed(conversation: Conversation) -> bool:
-        checked = any(tool.strict or tool.input_grammar for tool in conversation.tools)
+        checked = any(tool.strict or tool.free_form or tool.input_grammar for tool in conversation.tools)
         return checked or conversation.whole_calls or conversation.tool_choice != ToolChoice()
 
     def __call__(self, events: list[ev.Event]) -> list[ev.Event]:
@@ -38,7 +39,7 @@ class CallGate:
             elif isinstance(event, ev.CallEnd):
                 arguments = "".join(self._arguments)
                 if event.status != "truncated":
-                    self._judge(self._name, arguments)
+                    self._judge(self._name, arguments, event.status)
                 passed += self._release(self._held, arguments, event) if self._held else [event]
                 self._held, self._arguments = None, []
             elif isinstance(event, ev.CallStart):
@@ -60,7 +61,10 @@ class CallGate:
             return []
         return [self._number(start)]
 
-    def _judge(self, name: str, arguments: str) -> None:
+    def _judge(self, name: str, arguments: str, status: ev.CallStatus) -> None:
+        if status == "invalid" and name in self._free_form and not self._held:
+            # Broken JSON warns a function's client. Free text cannot, and what came before the break would be run.
+            raise OutputError(f"the model's input to {name!r} is malformed")
         if name in self._strict and (problem := Validator(self._strict[name], "tools").problem(arguments)):
             raise OutputError(f"the model's call to the strict tool {name!r} breaks its schema: {problem}")
         if name in self._grammars and (problem := input_problem(self._grammars[name], free_form_input(arguments))):

@@ -18,8 +18,9 @@ from descant.events import CallEnd, Event, Usage
 from descant.generate.sampling import room_after, settle
 from descant.generate.steering import Steer, Steering
 from descant.generate.turn import Turn
-from descant.model import Model
-from descant.prompt.history import DEFAULT_MAX_BYTES, HistoryMode
+from descant.model import Model, renderer_of
+from descant.options import check_types
+from descant.prompt.history import DEFAULT_MAX_BYTES, History, HistoryMode
 from descant.prompt.rendered import Prompt
 
 # Which of a request's choices, and what happened in it.
@@ -35,7 +36,9 @@ class Policy(Struct, frozen=True, kw_only=True):
     history: HistoryMode = "auto"
     history_bytes: int = DEFAULT_MAX_BYTES
     max_held_tokens: int = 262144
-    keep_steps: bool = False
+
+    def __post_init__(self) -> None:
+        check_types(self)
 
 
 @dataclass(frozen=True)
@@ -59,11 +62,14 @@ class Job:
 
 
 class Generator:
-    def __init__(self, model: Model, engine: Engine, info: EngineInfo, policy: Policy) -> None:
+    def __init__(
+        self, model: Model, engine: Engine, info: EngineInfo, policy: Policy, *, keep_steps: bool = False
+    ) -> None:
         self.model = model
         self.context_length = info.context_length or model.context_length
-        self.history = model.history(policy.history, max_bytes=policy.history_bytes)
+        self.history = History(renderer_of(model), policy.history, policy.history_bytes)
         self._engine, self._info, self._policy = engine, info, policy
+        self._keep_steps = keep_steps
         self._steering = Steering(model, info)
 
     def prepare(self, conversation: Conversation, *, scope: str = "", choices: int = 1) -> Job:
@@ -128,7 +134,7 @@ class Generator:
             self.model.tokens,
             prompt_tokens=len(prompt.token_ids),
             max_held_tokens=self._policy.max_held_tokens,
-            keep_steps=self._policy.keep_steps,
+            keep_steps=self._keep_steps,
         )
 
     def _remember(self, job: Job, turn: Turn) -> None:

@@ -33,5 +33,5 @@ def room_after(prompt_tokens: int, context_length: int | None) -> int:
     if context_length is None:
         return _ROOM_IN_AN_UNKNOWN_CONTEXT
     if prompt_tokens >= context_length:  # an answer needs at least one token
-        raise ContextOverflowError(prompt_tokens, min(context_length, prompt_tokens - 1))
+        raise ContextOverflowError(prompt_tokens, context_length)
     return context_length - prompt_tokens

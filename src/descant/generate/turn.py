@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from descant import events as ev
 from descant.conversation import Conversation
-from descant.engines import Batch, Ending
+from descant.engines import Batch
 from descant.errors import OutputError
 from descant.generate.call_gate import CallGate
 from descant.generate.logprobs import TextLogprobs
@@ -98,7 +98,8 @@ class Turn:
         if self.steps is not None:
             self.steps.append(Step(time.monotonic(), batch))
         if ending := batch.ending:
-            self._note_cache(ending)
+            self.exact &= ending.exact
+            self._note_cache(ending.cached_tokens)
         events = self._read_each(batch) if self._token_by_token else self._read(batch.ids)
         if not ending or self.interrupted:
             return events
@@ -118,6 +119,7 @@ class Turn:
         return stages
 
     def _read_each(self, batch: Batch) -> list[ev.Event]:
+        self._note_cache(batch.cached_tokens)
         events: list[ev.Event] = []
         for place, token in enumerate(batch.ids):
             goes_on = token not in self._stop_ids
@@ -161,11 +163,10 @@ class Turn:
             return events
         return [event for event in events if not isinstance(event, _REASONING)]
 
-    def _note_cache(self, ending: Ending) -> None:
+    def _note_cache(self, tokens: int) -> None:
         """A later request of the turn finds the turn's own prompt in the cache, which saved the client nothing."""
-        self.exact = self.exact and ending.exact
-        if not self.closings:
-            self._cached_tokens = min(ending.cached_tokens, self._prompt_tokens)
+        if tokens and not self.closings:
+            self._cached_tokens = min(tokens, self._prompt_tokens)
 
     def _conclude(self, finish: ev.Finish) -> ev.Finish:
         """The stages may have dropped calls or ended the turn early, so the reason follows from what was passed on."""

@@ -8,10 +8,10 @@ from descant.formats.patterns import fill, split
 from descant.formats.writer import type_label
 from descant.grammar import containers
 from descant.grammar.markers import Markers
-from descant.grammar.nodes import NOTHING, Node, choice, lexeme, sequence
+from descant.grammar.nodes import Node, choice, lexeme, sequence
 from descant.grammar.rules import Rules
 from descant.grammar.shapes import Shape
-from descant.grammar.values import Gemma, Json, Python, bare_key, raw_words
+from descant.grammar.values import Gemma, Json, Python, bare_key, other_members, raw_words
 
 
 class Syntax(Protocol):
@@ -56,11 +56,11 @@ class _Tags:
         self._end, self._closer = markers.cut(closer, self._avoid)
 
     def arguments(self, shape: Shape) -> Node:
-        named = list(shape.members())
-        others = shape.other_members()
-        other = self._argument(bare_key([key for key, _, _ in named]), others) if others else NOTHING
-        nodes = [(self._argument(self._markers.key(key), shapes), required) for key, required, shapes in named]
-        return containers.members(self._rules, nodes, other, self.separator)
+        named = [(self._member(key, shapes), required) for key, required, shapes in shape.members()]
+        return containers.members(self._rules, named, other_members(shape, self._member), self.separator)
+
+    def _member(self, key: str | list[str], shapes: list[Shape]) -> Node:
+        return self._argument(self._markers.key(key) if isinstance(key, str) else bare_key(key), shapes)
 
     def _argument(self, key: Node, shapes: list[Shape]) -> Node:
         by_label: dict[str, list[Shape]] = {}

@@ -16,7 +16,7 @@ from descant.grammar.ebnf import write_gbnf, write_structural_tag
 from descant.grammar.lark import write_lark
 from descant.grammar.markers import Markers
 from descant.grammar.rules import TooLargeError
-from descant.grammar.turn import ANY_ARGUMENTS, Demand, text_to_calls, turn_grammar
+from descant.grammar.turn import Demand, text_to_calls, turn_grammar, unconstrained
 from descant.grammar.validation import Validator, check_input_grammar, lark_problem
 from descant.tokens import Constraint, Dialect, TokenTable
 
@@ -81,7 +81,7 @@ def _followed(tool: Tool, param: str, choice: ToolChoice) -> Tool:
         except RequestError:
             if tool.strict:
                 raise
-    return Tool(tool.name, parameters=ANY_ARGUMENTS)
+    return unconstrained(tool)
 
 
 @lru_cache(maxsize=128)

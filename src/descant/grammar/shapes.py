@@ -22,7 +22,7 @@ KEYWORDS = {
     "number": {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"},
     "boolean": set(),
     "null": set(),
-    "object": {"properties", "required", "additionalProperties", "patternProperties", "minProperties"},
+    "object": {"properties", "required", "additionalProperties", "patternProperties", "minProperties", "propertyNames"},
     "array": {"items", "prefixItems", "additionalItems", "minItems", "maxItems"},
 }
 
@@ -89,6 +89,11 @@ class Shape:
         if named and not invited and self.counts("Properties")[0] <= named:
             return []
         return self.document.shapes(*map(_additional, self._parts))
+
+    def example_keys(self) -> list[str]:
+        """Keys that the other members may well have."""
+        found = (names.get("examples") for names in self._all("propertyNames") if isinstance(names, dict))
+        return [key for keys in found if isinstance(keys, list) for key in keys if isinstance(key, str)]
 
     def items(self) -> tuple[list[list["Shape"]], list["Shape"]]:
         """The items that have a schema for their position, and all later ones."""

@@ -18,8 +18,9 @@ from descant.grammar.readback import name_reads_back
 from descant.grammar.rules import Rules
 from descant.grammar.shapes import Shape
 from descant.grammar.values import Json
+from descant.schema import Schema
 
-ANY_ARGUMENTS = {"type": "object"}
+_ANY_ARGUMENTS = {"type": "object"}
 _NO_MEMBERS = {"additionalProperties": False}
 
 
@@ -34,6 +35,11 @@ class Demand(Struct, frozen=True):
 
 def turn_grammar(demand: Demand, format: Format, start: TurnStart, markers: Markers) -> Grammar:
     return _Turn(demand, format, start, markers).grammar()
+
+
+def unconstrained(tool: Tool) -> Tool:
+    """The tool with any object for its arguments. Its keys go along: unquoted, a key is otherwise a plain word."""
+    return Tool(tool.name, parameters=_ANY_ARGUMENTS | {"propertyNames": {"examples": Schema(tool.parameters).keys()}})
 
 
 class _Turn:
@@ -129,7 +135,7 @@ class _Turn:
         if self._rules.can_end(arguments):
             return arguments
         if not tool.strict:  # no schema was promised, and the call is still worth having
-            return self._arguments(syntax, Tool(tool.name, parameters=ANY_ARGUMENTS))
+            return self._arguments(syntax, unconstrained(tool))
         problem = f"no arguments that the {self._format} format can write fit the schema of {tool.name!r}"
         raise self._refusal(tool, "parameters", problem)
 
@@ -149,5 +155,5 @@ def _argument_shapes(tool: Tool) -> list[Shape]:
     # This is how clients say that a tool takes no arguments, although it allows any.
     said = {key for key, value in schema.items() if value}
     takes_none = not schema or ("properties" in schema and said <= {"type", "title", "description", "$schema"})
-    shapes = Document(schema).shapes(schema, ANY_ARGUMENTS, _NO_MEMBERS if takes_none else True)
+    shapes = Document(schema).shapes(schema, _ANY_ARGUMENTS, _NO_MEMBERS if takes_none else True)
     return [shape for shape in shapes if shape.kind == "object"]

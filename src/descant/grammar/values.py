@@ -74,7 +74,7 @@ class Json:
     def members(self, shape: Shape, member: Callable[[str | list[str], list[Shape]], Node]) -> Node:
         """`member` writes one from its key, or from the keys that it must not have."""
         named = list(shape.members())
-        other = member([key for key, _, _ in named], shapes) if (shapes := shape.other_members()) else NOTHING
+        other = other_members(shape, member)
         nodes = {key: (member(key, shapes), required) for key, required, shapes in named}
         orders = self.orders(list(nodes))
         return choice(
@@ -149,6 +149,13 @@ class Gemma(Json):
     def orders(self, keys: list[str]) -> list[list[str]]:
         # Gemma's templates sort the keys, so that is the order that the model knows.
         return [keys, sorted(keys)]
+
+
+def other_members(shape: Shape, member: Callable[[str | list[str], list[Shape]], Node]) -> Node:
+    """A member that the schema does not name. Its key is a plain word, or else one of the schema's examples."""
+    taken, shapes = [key for key, _, _ in shape.members()], shape.other_members()
+    unusual = [key for key in shape.example_keys() if key not in taken and not (key.isascii() and key.isidentifier())]
+    return choice([member(taken, shapes), *(member(key, shapes) for key in unusual)]) if shapes else NOTHING
 
 
 def bare_key(taken: list[str]) -> Node:

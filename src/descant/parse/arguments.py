@@ -10,13 +10,14 @@ from descant.formats import CallSpelling, Format
 from descant.parse.boundary import Boundary
 from descant.parse.choices import Choice, Kind, Option, Run
 from descant.parse.literals import BROKEN, JSON, PYTHON, WHOLE, Dialect, LiteralReader, Outcome, whole_json
-from descant.parse.marks import CUT, STOP, Marks, without_surrogates
+from descant.parse.marks import CUT, STOP, Marks
 from descant.parse.nested import NestedPhrases, NestedReader
 from descant.parse.phrases import either, exact
 from descant.parse.raw_values import read_raw_value
 from descant.parse.scanner import Scanner, Sink, Step
 from descant.parse.tags import TagPhrases, TagReader
 from descant.schema import Schema
+from descant.text import without_surrogates
 
 _NULL = Choice.of(either(exact("null"), exact("None")))
 

@@ -9,10 +9,11 @@ from descant.parse.call_phrases import Head
 from descant.parse.choices import Choice, Found
 from descant.parse.literals import LiteralReader
 from descant.parse.loose import QUOTE, spaced
-from descant.parse.marks import CUT, SURROGATES, without_surrogates
+from descant.parse.marks import CUT
 from descant.parse.phrases import SPACE, ahead, chars, exact, field, one_of, seq
 from descant.parse.scanner import DISCARD, Scanner, Sink, Step
 from descant.parse.toolset import Name, Toolset
+from descant.text import SURROGATES, without_surrogates
 
 _SHORT_STRING = seq(QUOTE, field("text", chars(rf"^\"'\n{SURROGATES}", 1, 256)), QUOTE)
 _KEY = spaced(_SHORT_STRING, exact(":"))

@@ -14,10 +14,11 @@ from descant.events import Repair
 from descant.parse.boundary import Boundary
 from descant.parse.choices import Choice, Found, Kind, Option, Run
 from descant.parse.loose import spaced
-from descant.parse.marks import STOP, SURROGATES
+from descant.parse.marks import STOP
 from descant.parse.phrases import END, NOTHING, ahead, chars, either, exact, field, seq
 from descant.parse.scanner import Scanner, Sink, Step, finish
 from descant.parse.strings import escaping, quoted_run, read_quoted
+from descant.text import SURROGATES
 
 _QUOTES = ('"""', "'''", '"', "'")
 _OPENERS = {"{": "}", "[": "]", "(": ")"}

@@ -10,12 +10,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+from descant.text import SURROGATES
+
 STOP = "\ud800"  # the turn ended normally
 CUT = "\ud801"  # the token limit ended it
-SURROGATES = "\ud800-\udfff"  # for a character class
 
 _FIRST_MARK = 0xD802
-_SURROGATE = re.compile(f"[{SURROGATES}]")
+_MARK = re.compile(f"[{SURROGATES}]")
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,4 @@ class Marks:
     def unmark(self, text: str) -> str:
         if text.isascii():
             return text
-        return _SURROGATE.sub(lambda found: self.spellings[ord(found[0]) - _FIRST_MARK], text)
-
-
-def without_surrogates(text: str) -> str:
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+        return _MARK.sub(lambda found: self.spellings[ord(found[0]) - _FIRST_MARK], text)

@@ -15,12 +15,13 @@ from descant.conversation import TurnStart
 from descant.formats import Format, get_format
 from descant.parse.blocks import Blocks
 from descant.parse.decoding import decoding
-from descant.parse.marks import CUT, STOP, Marks, without_surrogates
+from descant.parse.marks import CUT, STOP, Marks
 from descant.parse.messages import MessagePhrases, MessageReader
 from descant.parse.scanner import TEXT_FLOWS, Scanner
 from descant.parse.toolset import Toolset
 from descant.parse.turn import TurnReader
 from descant.parse.turn_phrases import TurnPhrases
+from descant.text import without_surrogates
 from descant.tokens import TokenTable
 
 _SPELLED = Marks()
@@ -30,7 +31,7 @@ _TEXT = attrgetter("text")
 class Parser:
     """Reads one turn of a model's output, in pieces of any size.
 
-    `format` is a format, its name, or the path of a TOML file. `tools` are in the shape of any of the three APIs.
+    `format` is a format, its name, or the path of a TOML file. `tools` are functions, in any API's shape.
     `Model.parser` supplies the rest, and is the way to get a parser that takes token ids.
     """
 

@@ -8,8 +8,9 @@ from descant.formats.patterns import split
 from descant.parse.call_phrases import CallPhrases
 from descant.parse.choices import Choice, Kind, Option, Run
 from descant.parse.loose import LAYOUT, any_of, loosely, markers_in, spaced
-from descant.parse.marks import STOP, SURROGATES, Marks
+from descant.parse.marks import STOP, Marks
 from descant.parse.phrases import EMPTY, END, SPACE, Phrase, ahead, chars, either, exact, field, maybe, seq
+from descant.text import SURROGATES
 
 _FENCE = field("fence", either(chars("`", 3, 16), chars("~", 3, 16)))
 _REST_OF_LINE = f"^`\\n{SURROGATES}"

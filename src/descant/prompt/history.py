@@ -10,19 +10,22 @@ import secrets
 import threading
 from array import array
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import partial
+from itertools import zip_longest
 from typing import Literal, TypeAlias, get_args
 
 from msgspec.structs import replace
 
 from descant.conversation import Conversation, Message, ToolChoice
 from descant.errors import SetupError
+from descant.prompt.history_ids import written_ids
 from descant.prompt.history_keys import thought_digests, turn_keys
 from descant.prompt.history_store import Past, TurnStore
 from descant.prompt.marks import scrub
 from descant.prompt.rendered import Prompt
 from descant.prompt.renderer import Renderer
+from descant.prompt.sandbox import TemplateRefusal
 
 HistoryMode: TypeAlias = Literal["auto", "exact", "render"]
 Miss: TypeAlias = Literal[
@@ -46,7 +49,6 @@ class History:
         self._mode = mode
         self._store = TurnStore(max_bytes)
         self._counting = threading.Lock()
-        self._model_writes_ids = "{id}" in renderer.format.calls[0].call
 
     @property
     def size(self) -> int:
@@ -58,7 +60,10 @@ class History:
         in_full = partial(self._renderer.render, conversation, scope=scope, context=context)
         if self._mode == "render":
             return in_full()
-        outcome = self._splice(scrub(conversation), scope, context)
+        try:
+            outcome = self._splice(scrub(conversation), scope, context)
+        except TemplateRefusal:  # perhaps only of a stand-in, or of an id that the model wrote
+            outcome = "history_rewritten"
         with self._counting:
             self.counts["hit" if isinstance(outcome, Prompt) else outcome] += 1
         return outcome if isinstance(outcome, Prompt) else in_full()
@@ -77,32 +82,35 @@ class History:
         ended = bool(output_ids) and output_ids[-1] in tokens.stop_ids
         if self._mode == "render" or conversation.continue_final_message or not ended:
             return
-        if self._model_writes_ids and not all(call.id in tokens.decode(output_ids) for call in message.calls):
+        if (call_ids := written_ids(self._renderer, output_ids, message.calls)) is None:
             return  # the results would name ids that the model never wrote
         whole = scrub(replace(conversation, messages=(*conversation.messages, message)))
-        *earlier, key = (key for _, key in turn_keys(whole, scope, with_call_ids=self._model_writes_ids))
+        *earlier, key = (key for _, key in turn_keys(whole, scope))
         ids = array("I", prompt.token_ids)
         ids.extend(output_ids[:-1])
-        self._store.add(key, Past(ids, thought_digests(whole.messages)), earlier[-1] if earlier else None)
+        self._store.add(key, Past(ids, thought_digests(whole.messages), call_ids), earlier[-1] if earlier else None)
 
     def _splice(self, conversation: Conversation, scope: str, context: int | None) -> Prompt | Miss:
         if conversation.continue_final_message:
             return "continued_message"
         if not any(message.role == "assistant" for message in conversation.messages):
             return "first_turn"
-        *_, (index, key) = turn_keys(conversation, scope, with_call_ids=self._model_writes_ids)
+        *_, (index, key) = turn_keys(conversation, scope)
         if (past := self._store.find(key)) is None:
             return "unknown_turn"
         if not thought_digests(conversation.messages[: index + 1]).items() <= past.thoughts.items():
             return "edited_reasoning"
 
-        messages = _with_stand_ins(conversation.messages, index, past.thoughts)
+        messages = _with_stand_ins(conversation.messages, index, past)
         text = self._write(conversation, messages)
         if self._mode == "auto" and (miss := self._rewrites(conversation, messages[:index], text, past)):
             return miss
         end = self._turn_end(text)
         if not end or _STAND_IN in text[end.end() :] or not self._keeps_order(conversation, messages[index:]):
             return "history_rewritten"
+        recent = text.rpartition(_BEFORE)[2]
+        if not all(re.search(rf"{re.escape(own)}\b", recent) for own in past.call_ids):
+            return "history_rewritten"  # the template numbers calls itself, and not as the model did
         # The template's end token takes the place of the model's, which no engine has cached: it was never fed back.
         ids = past.ids.tolist() + self._renderer.encode(text[end.start() :], scope, context)
         start = self._renderer.start(conversation, text)
@@ -139,11 +147,12 @@ def _thought(index: int) -> str:
     return f"{_THOUGHT}{index}x"
 
 
-def _with_stand_ins(messages: Sequence[Message], index: int, thoughts: Collection[int]) -> list[Message]:
+def _with_stand_ins(messages: Sequence[Message], index: int, past: Past) -> list[Message]:
     """Stand-ins for each reasoning, for the turn at `index` and for the message before it."""
-    written = [replace(m, reasoning=_thought(i)) if i in thoughts else m for i, m in enumerate(messages)]
+    written = [replace(m, reasoning=_thought(i)) if i in past.thoughts else m for i, m in enumerate(messages)]
     turn = written[index]
-    calls = tuple(replace(call, arguments=f'{{"input": "{_TURN}"}}') for call in turn.calls)
+    pairs = zip_longest(turn.calls, past.call_ids)
+    calls = tuple(replace(call, arguments=f'{{"input": "{_TURN}"}}', written_id=own or "") for call, own in pairs)
     written[index] = replace(turn, content=_TURN if turn.content.strip() or not calls else "", calls=calls)
     written[index - 1] = replace(written[index - 1], content=_BEFORE)
     return written

@@ -13,7 +13,7 @@ import msgspec
 from descant.conversation import Conversation, Message
 
 
-def turn_keys(conversation: Conversation, scope: str, *, with_call_ids: bool) -> Iterator[tuple[int, bytes]]:
+def turn_keys(conversation: Conversation, scope: str) -> Iterator[tuple[int, bytes]]:
     """The index and key of each assistant message. A key covers all that comes before the message in a prompt."""
     settings = (
         scope,
@@ -28,7 +28,7 @@ def turn_keys(conversation: Conversation, scope: str, *, with_call_ids: bool) ->
     for index, message in enumerate(conversation.messages):
         if message.role == "assistant":
             places = {call.id: place for place, call in enumerate(message.calls)}
-            digest.update(msgspec.json.encode(_turn(message, with_call_ids)))
+            digest.update(msgspec.json.encode(_turn(message)))
             yield index, digest.digest()
         else:
             answered = places.get(message.call_id, message.call_id)
@@ -40,8 +40,8 @@ def thought_digests(messages: tuple[Message, ...]) -> dict[int, bytes]:
     return {index: hashlib.sha256(text.encode()).digest()[:16] for index, text in thoughts if text}
 
 
-def _turn(message: Message, with_call_ids: bool) -> object:
-    calls = [(call.name, _canonical(call.arguments), call.id if with_call_ids else "") for call in message.calls]
+def _turn(message: Message) -> object:
+    calls = [(call.name, _canonical(call.arguments)) for call in message.calls]
     return message.role, message.content.strip(), calls
 
 

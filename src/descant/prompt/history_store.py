@@ -7,7 +7,7 @@ from collections import OrderedDict
 from typing import NamedTuple
 
 _BYTES_PER_TURN = 600  # the objects around the ids, as tracemalloc counts them, rounded up
-_BYTES_PER_THOUGHT = 120
+_BYTES_PER_MEMBER = 120
 
 
 class Past(NamedTuple):
@@ -15,6 +15,7 @@ class Past(NamedTuple):
 
     ids: "array[int]"
     thoughts: dict[int, bytes]  # by message index, a digest of each reasoning that went into those ids
+    call_ids: tuple[str, ...]  # those that the model wrote in the turn
 
 
 class _Turn(NamedTuple):
@@ -24,10 +25,12 @@ class _Turn(NamedTuple):
     thoughts: dict[int, bytes]
     inherits_thoughts: bool
     checksum: int  # of all the ids: a parent can be replaced by another turn with the same content
+    call_ids: tuple[str, ...]
 
     @property
     def size(self) -> int:
-        return _BYTES_PER_TURN + self.ids.itemsize * len(self.ids) + _BYTES_PER_THOUGHT * len(self.thoughts)
+        members = len(self.thoughts) + len(self.call_ids)
+        return _BYTES_PER_TURN + self.ids.itemsize * len(self.ids) + _BYTES_PER_MEMBER * members
 
 
 class TurnStore:
@@ -40,7 +43,7 @@ class TurnStore:
     def find(self, key: bytes) -> Past | None:
         with self._lock:
             chain = self._touch_chain(key)
-        past = Past(array("I"), {})
+        past = Past(array("I"), {}, chain[0].call_ids if chain else ())
         for turn in reversed(chain):
             past.ids[turn.shared :] = turn.ids
             if not turn.inherits_thoughts:
@@ -53,8 +56,8 @@ class TurnStore:
         shared = _shared_length(parent.ids, past.ids) if parent else 0
         inherited = parent.thoughts if parent and shared == len(parent.ids) else {}
         thoughts = {index: digest for index, digest in past.thoughts.items() if index not in inherited}
-        checksum = zlib.crc32(past.ids)
-        turn = _Turn(parent_key if shared else None, shared, past.ids[shared:], thoughts, bool(inherited), checksum)
+        checksum, parent_key = zlib.crc32(past.ids), parent_key if shared else None
+        turn = _Turn(parent_key, shared, past.ids[shared:], thoughts, bool(inherited), checksum, past.call_ids)
         if turn.size > self._max_bytes:
             return
         with self._lock:

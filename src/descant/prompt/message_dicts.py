@@ -55,7 +55,7 @@ def arguments_object(text: str) -> JsonObject:
     return {"invalid_arguments": text} if arguments is None else arguments
 
 
-def named_id(call: Call, place: int) -> str:
+def named_id(call: Call, place: int | str) -> str:
     return f"functions.{call.name}:{place}"
 
 
@@ -106,6 +106,8 @@ def _arguments(text: str, shape: Shape) -> Any:
 
 
 def _call_id(call: Call, place: int, shape: Shape) -> str:
+    if call.written_id:
+        return call.written_id
     if shape.ids == "named":
         return named_id(call, place)
     if shape.ids == "as_sent" or (len(call.id) == _SHORT_ID_LENGTH and call.id.isascii() and call.id.isalnum()):

@@ -7,7 +7,6 @@ text at an end of the input, a stand-in token takes the neighbour's place and is
 """
 
 import json
-import re
 import secrets
 from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,6 +20,7 @@ from descant.conversation import JsonObject
 from descant.errors import ModelError
 from descant.prompt.vocabulary_cache import EncodingCache, Stretch
 from descant.prompt.vocabulary_spec import added_token, hide_controls, is_control, read_pieces, with_added_tokens
+from descant.text import without_surrogates
 
 
 class Marker(str):
@@ -33,7 +33,6 @@ Part: TypeAlias = str | Marker
 
 # Unicode's White_Space, which is what tokenizers strips. Python's own set is wider.
 _WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _NO_FLAGS = added_token("", 0)
 _CACHE_BYTES = 64 << 20  # about a hundred conversations of 100,000 tokens
 
@@ -68,7 +67,7 @@ class Vocabulary:
 
     def encode(self, text: str) -> list[int]:
         """The ordinary tokenizer: a control token's spelling becomes that token. Nothing is added, not even BOS."""
-        return self._encode_ordinary([_without_surrogates(text)])[0]
+        return self._encode_ordinary([without_surrogates(text)])[0]
 
     def encode_parts(self, parts: Sequence[str | int], scope: str = "") -> list[int]:
         """Ids for text and control tokens. Text never becomes a control token, whatever it spells.
@@ -123,7 +122,7 @@ class Vocabulary:
         return [Stretch(scope, opener, text, closer)] if text else []
 
     def _encode_stretches(self, stretches: list[Stretch]) -> Iterator["array[int]"]:
-        texts = [stretch.opener + _without_surrogates(stretch.text) + stretch.closer for stretch in stretches]
+        texts = [stretch.opener + without_surrogates(stretch.text) + stretch.closer for stretch in stretches]
         for stretch, ids in zip(stretches, self._encode_plain(texts), strict=True):
             yield array("I", ids[bool(stretch.opener) : len(ids) - bool(stretch.closer)])
 
@@ -136,8 +135,3 @@ def _compile(source: bytes) -> Callable[[list[str]], list[list[int]]]:
     except Exception as error:  # 0.23 raises nothing more specific
         raise ModelError(f"tokenizers {tokenizers.__version__} cannot load this vocabulary: {error}") from None
     return lambda texts: [encoding.ids for encoding in encode(texts, add_special_tokens=False)]
-
-
-def _without_surrogates(text: str) -> str:
-    """JSON can spell half a character, which no tokenizer takes."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)

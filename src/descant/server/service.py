@@ -10,8 +10,6 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing
 from functools import partial
 from typing import TypeVar
 
-from msgspec.structs import replace
-
 from descant.api import ApiName, Encoder, Options, Request
 from descant.api.body import read_body
 from descant.api.seal import Sealer
@@ -54,16 +52,16 @@ async def open_service(model: Model, engine: Engine, settings: Settings) -> Asyn
         stack.push_async_callback(engine.close)
         store = None
         if (settings.store or "").lower() != "none":
-            store = await open_store(settings.store, retention_days=settings.retention_days)
+            store = await open_store(settings.store, retention_days=settings.retention_days or None)
             stack.push_async_callback(store.close)
         info = await engine.start(model.tokens, model.encode)
         options = Options(sealer, settings.reasoning_field, settings.reasoning_events)
         policy, recorder = settings.policy, None
         if traces:
-            policy = replace(policy, keep_steps=True)
             recorder = stack.enter_context(closing(Recorder(traces, model, info.name, policy, options)))
         large = stack.enter_context(ThreadPoolExecutor(1, "descant-large"))
-        yield Service(settings, Generator(model, engine, info, policy), engine, store, options, recorder, large)
+        generator = Generator(model, engine, info, policy, keep_steps=recorder is not None)
+        yield Service(settings, generator, engine, store, options, recorder, large)
 
 
 class Service:

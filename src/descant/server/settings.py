@@ -10,6 +10,7 @@ from msgspec import Struct
 from descant.api.body import DEFAULT_MAX_DEPTH, DEFAULT_MAX_VALUES
 from descant.errors import SetupError
 from descant.generate import Policy
+from descant.options import check_types
 
 _SHORTEST_SEAL_KEY = 16
 
@@ -27,6 +28,7 @@ class Limits(Struct, frozen=True, kw_only=True):
     drain_timeout: float = 30.0
 
     def __post_init__(self) -> None:
+        check_types(self)
         for name in self.__struct_fields__:
             if not 0 < getattr(self, name) < math.inf:
                 raise SetupError(f"--{name.replace('_', '-')}: expected a positive number, got {getattr(self, name)}")
@@ -41,7 +43,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     cors_origins: tuple[str, ...] = ()
 
     store: str | None = None  # a path, a URL or "none"; by default a file in the user's state folder
-    retention_days: float | None = 30
+    retention_days: float = 30  # 0 is for ever
     seal_keys: tuple[str, ...] = ()  # by default a key in the user's state folder
     record: Path | None = None  # a folder for a trace of each request
     record_bytes: int = 1 << 30
@@ -54,6 +56,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     limits: Limits = Limits()
 
     def __post_init__(self) -> None:
+        check_types(self)
         if not all(key and key.isascii() and key.isprintable() and key == key.strip() for key in self.api_keys):
             raise SetupError("--api-key: a key must be printable ASCII, not empty and with no space around it")
         if any(len(key) < _SHORTEST_SEAL_KEY for key in self.seal_keys):

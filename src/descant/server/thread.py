@@ -1,24 +1,26 @@
 """A real server inside another program, such as a test."""
 
 import asyncio
+import secrets
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from descant.engines import Engine
 from descant.model import Model
 from descant.server.listener import bind, run_loop, serve, url_of
 from descant.server.settings import Settings
 
-_PRIVATE = Settings(port=0, store="none")
-
 
 @contextmanager
-def serving(model: Model, engine: Engine, settings: Settings = _PRIVATE) -> Iterator[str]:
+def serving(model: Model, engine: Engine, **options: Any) -> Iterator[str]:
     """Serve from a thread for the length of a `with` block, which gets the root URL.
 
-    By default the server takes a free port on loopback and stores nothing.
+    `options` are fields of `Settings`. Unless they say otherwise, the server takes a free port and writes no file.
     """
+    private: dict[str, Any] = {"port": 0, "store": "none", "seal_keys": (secrets.token_urlsafe(),)}
+    settings = Settings(**private | options)
     ready: Future[Callable[[], object]] = Future()
 
     async def main() -> None:

@@ -38,7 +38,7 @@ class Stored(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Turn:
+class Saving:
     """A response to be written. It has a lease while it is unfinished, and no `input_items` to keep the stored ones."""
 
     owner: Owner
@@ -55,17 +55,17 @@ class Turn:
 class _Rows:
     """A turn, taken apart."""
 
-    def __init__(self, turn: Turn, past_end: bytes | None, input_start: bytes | None) -> None:
-        self._chain = chains.Extension(turn.owner, input_start)
-        input_end = self._chain.extend(turn.input_items or [])
-        output_end = self._chain.extend(turn.response["output"])
-        outline = {**turn.response, "output": None}
+    def __init__(self, saving: Saving, past_end: bytes | None, input_start: bytes | None) -> None:
+        self._chain = chains.Extension(saving.owner, input_start)
+        input_end = self._chain.extend(saving.input_items or [])
+        output_end = self._chain.extend(saving.response["output"])
+        outline = {**saving.response, "output": None}
         self._fields: list[dict[str, bytes | int]] = []
         self._field_json: dict[bytes, bytes] = {}
         for position, name in enumerate(outline):
             if len(json := encode(outline[name])) >= _LARGE_FIELD_BYTES:
-                digest = turn.owner.digest(json)
-                self._fields.append({"response": turn.key, "position": position, "content": digest})
+                digest = saving.owner.digest(json)
+                self._fields.append({"response": saving.key, "position": position, "content": digest})
                 self._field_json[digest] = json
                 outline[name] = None
         self.stored = Stored(encode(outline), past_end, input_end, output_end)
@@ -84,15 +84,15 @@ def find(connection: sa.Connection, key: bytes, *, hold: bool = False) -> Stored
     return Stored._make(row) if row else None
 
 
-def insert(connection: sa.Connection, turn: Turn) -> bool:
+def insert(connection: sa.Connection, saving: Saving) -> bool:
     """Write a turn whose id is new, or else do nothing and return False. This removes no rows."""
-    if runs.find(connection, turn.key):
+    if runs.find(connection, saving.key):
         return False
     past_end = None
-    if turn.previous_id is not None:
-        if previous := find(connection, turn.owner.key_for(turn.previous_id)):
+    if saving.previous_id is not None:
+        if previous := find(connection, saving.owner.key_for(saving.previous_id)):
             past_end = previous.output_end
-        elif find(connection, turn.key):
+        elif find(connection, saving.key):
             return False
         else:
             raise NotFoundError(
@@ -100,32 +100,34 @@ def insert(connection: sa.Connection, turn: Turn) -> bool:
                 param="previous_response_id",
                 code="previous_response_not_found",
             )
-    rows = _Rows(turn, past_end, past_end)
-    if not insert_missing(connection, responses, [{"key": turn.key, "owner": turn.owner.key, **rows.stored._asdict()}]):
+    rows = _Rows(saving, past_end, past_end)
+    if not insert_missing(
+        connection, responses, [{"key": saving.key, "owner": saving.owner.key, **rows.stored._asdict()}]
+    ):
         return False
     rows.add_parts(connection)
-    if turn.lease_seconds is not None:
-        runs.lease(connection, turn.key, turn.lease_seconds)
+    if saving.lease_seconds is not None:
+        runs.lease(connection, saving.key, saving.lease_seconds)
     return True
 
 
-def replace(connection: sa.Connection, turn: Turn) -> bool:
+def replace(connection: sa.Connection, saving: Saving) -> bool:
     """Write a turn over its stored version, after the same earlier turns. False if it has been deleted."""
-    old = find(connection, turn.key, hold=True)
+    old = find(connection, saving.key, hold=True)
     if old is None:
         return False
-    run = runs.find(connection, turn.key, hold=True)
+    run = runs.find(connection, saving.key, hold=True)
     if run and run.state == runs.State.ABANDONED:
         raise StoreError("the response was reported as failed while this server could not reach the store")
-    rows = _Rows(turn, old.past_end, old.input_end if turn.input_items is None else old.past_end)
-    old_fields = set(connection.scalars(_DELETE_FIELDS, {"response": turn.key}))
-    connection.execute(_UPDATE, {"response": turn.key, **rows.stored._asdict()})
+    rows = _Rows(saving, old.past_end, old.input_end if saving.input_items is None else old.past_end)
+    old_fields = set(connection.scalars(_DELETE_FIELDS, {"response": saving.key}))
+    connection.execute(_UPDATE, {"response": saving.key, **rows.stored._asdict()})
     rows.add_parts(connection)
     contents.release(connection, old_fields | chains.release(connection, old.output_end))
-    if turn.lease_seconds is None:
-        runs.end(connection, turn.key)
+    if saving.lease_seconds is None:
+        runs.end(connection, saving.key)
     else:
-        runs.lease(connection, turn.key, turn.lease_seconds)
+        runs.lease(connection, saving.key, saving.lease_seconds)
     return True
 
 

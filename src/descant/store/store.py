@@ -15,11 +15,11 @@ from descant.store import chains, responses, runs
 from descant.store.contents import Owner
 from descant.store.database import Database, Lock
 from descant.store.location import database_at
-from descant.store.responses import Stored, Turn
+from descant.store.responses import Saving, Stored
 
 T = TypeVar("T")
 
-_UNFINISHED = ("queued", "in_progress")
+UNFINISHED = ("queued", "in_progress")
 _RENEWALS_PER_LEASE = 5
 
 
@@ -69,12 +69,12 @@ class Store:
         A response that is queued or in progress is leased to this store until it is saved in another state or
         finished. Raises NotFoundError if a new response's `previous_id` is not stored.
         """
-        unfinished = response["status"] in _UNFINISHED
-        turn = Turn(Owner(owner), response, input_items, previous_id, self._lease_seconds if unfinished else None)
+        unfinished = response["status"] in UNFINISHED
+        saving = Saving(Owner(owner), response, input_items, previous_id, self._lease_seconds if unfinished else None)
         if not unfinished:
-            await self._write_ending(turn.key, self._insert_or_replace(turn))
-        elif await self._insert_or_replace(turn):
-            self._leased.add(turn.key)
+            await self._write_ending(saving.key, self._insert_or_replace(saving))
+        elif await self._insert_or_replace(saving):
+            self._leased.add(saving.key)
 
     async def get(self, owner: str, response_id: str) -> JsonObject | None:
         return await self._read_settled(Owner(owner).key_for(response_id), responses.assemble)
@@ -120,13 +120,13 @@ class Store:
 
     async def finish(self, owner: str, response: JsonObject, first_sequence: int, events: list[bytes]) -> None:
         """Write a saved response's final form and last frames together. If that fails, it comes to read as failed."""
-        turn = Turn(Owner(owner), response)
+        saving = Saving(Owner(owner), response)
 
         def write(connection: Connection) -> None:
-            if responses.replace(connection, turn):
-                runs.add_frames(connection, turn.key, first_sequence, events)
+            if responses.replace(connection, saving):
+                runs.add_frames(connection, saving.key, first_sequence, events)
 
-        await self._write_ending(turn.key, self._database.write(write, Lock(turn.owner.key)))
+        await self._write_ending(saving.key, self._database.write(write, Lock(saving.owner.key)))
 
     async def request_cancel(self, owner: str, response_id: str) -> bool:
         """Returns whether the response exists. One that has ended is left as it is."""
@@ -147,10 +147,10 @@ class Store:
             await self._renew_leases(-self._lease_seconds)
         await self._database.close()
 
-    async def _insert_or_replace(self, turn: Turn) -> bool:
-        if await self._database.write(partial(responses.insert, turn=turn), Lock(turn.owner.key, shared=True)):
+    async def _insert_or_replace(self, saving: Saving) -> bool:
+        if await self._database.write(partial(responses.insert, saving=saving), Lock(saving.owner.key, shared=True)):
             return True
-        return await self._database.write(partial(responses.replace, turn=turn), Lock(turn.owner.key))
+        return await self._database.write(partial(responses.replace, saving=saving), Lock(saving.owner.key))
 
     async def _write_ending(self, key: bytes, write: Awaitable[object]) -> None:
         """The lease ends even if the write fails, or the response would read as running for ever."""

@@ -25,8 +25,8 @@ def _cut(run: list[Step], size: BatchSize, chance: random.Random) -> Iterator[St
     times = [step.at for step in run for _ in step.batch.ids]
     logprobs = tuple(entry for step in run for entry in step.batch.logprobs)
     sizes = (size,) if isinstance(size, int) else (len(ids),) if size == "all" else size
-    start = 0
+    start, last = 0, run[-1].batch
     while (end := start + chance.choice(sizes)) < len(ids):
-        yield Step(times[end - 1], Batch(ids[start:end], logprobs[start:end]))
+        yield Step(times[end - 1], Batch(ids[start:end], logprobs[start:end], None, last.cached_tokens))
         start = end
-    yield Step(run[-1].at, Batch(ids[start:], logprobs[start:], run[-1].batch.ending))
+    yield Step(run[-1].at, Batch(ids[start:], logprobs[start:], last.ending, last.cached_tokens))

@@ -32,13 +32,14 @@ def save_step(step: Step, started: float) -> layout.Batch:
     batch, end = step.batch, step.batch.ending
     ending = layout.Ending(end.reason, end.cached_tokens, end.exact, end.output_tokens) if end else None
     logprobs = [_save_logprob(entry) for entry in batch.logprobs]
-    return layout.Batch(round(step.at - started, 4), batch.ids, step.forced, logprobs, ending)
+    return layout.Batch(round(step.at - started, 4), batch.ids, step.forced, logprobs, ending, batch.cached_tokens)
 
 
 def load_step(saved: layout.Batch) -> Step:
     end = saved.ending
     ending = Ending(end.reason, end.cached_tokens, end.exact, end.output_tokens) if end else None
-    return Step(saved.at, Batch(saved.ids, tuple(map(_load_logprob, saved.logprobs)), ending), saved.forced)
+    logprobs = tuple(map(_load_logprob, saved.logprobs))
+    return Step(saved.at, Batch(saved.ids, logprobs, ending, saved.cached_tokens), saved.forced)
 
 
 def save_error(error: DescantError) -> layout.Error:

@@ -78,6 +78,7 @@ class Batch(_Part):
     forced: bool = False  # written by Descant, ahead of a request to the engine
     logprobs: list[Logprob] = []
     ending: Ending | None = None
+    cached_tokens: Count = 0
 
 
 class Block(_Part):

@@ -39,7 +39,7 @@ class Served:
 
 
 class Recorder:
-    """Jobs must come from a Generator whose policy has `keep_steps`."""
+    """Jobs must come from a Generator that keeps steps."""
 
     def __init__(self, folder: TraceFolder, model: Model, engine: str, policy: Policy, options: Options) -> None:
         self._folder, self._tokens, self._policy = folder, model.tokens, policy

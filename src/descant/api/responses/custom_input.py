@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from descant.conversation import free_form_input
+from descant.text import without_surrogates
 
 _OPENING = re.compile(r'\s*\{\s*"input"\s*:\s*"')
 _LONGEST_OPENING = 256
@@ -12,7 +13,6 @@ _LONGEST_OPENING = 256
 _CHARACTERS: Any = re.compile(
     r'(?:[^"\\]+|\\[^u]|\\u(?![dD][89abAB])\w{4}|\\u\w{4}(?:\\u[dD][c-fC-F]\w{2}|(?=[^\\]|\\[^u]|\\u\w{4})))*+'
 ).match
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class CustomInput:
@@ -38,13 +38,13 @@ class CustomInput:
 
     def finish(self) -> str:
         """All of the input, if the arguments did not open as expected."""
-        return "" if self._before is None else _SURROGATE.sub("\ufffd", free_form_input("".join(self._before)))
+        return "" if self._before is None else without_surrogates(free_form_input("".join(self._before)))
 
 
 def _decode(escaped: str) -> str:
     if "\\" not in escaped:
         return escaped
     try:
-        return _SURROGATE.sub("\ufffd", json.loads(f'"{escaped}"', strict=False))
+        return without_surrogates(json.loads(f'"{escaped}"', strict=False))
     except ValueError:  # an invalid call's arguments are passed on as they were written
         return escaped

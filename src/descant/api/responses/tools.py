@@ -123,4 +123,4 @@ def _as_function(declared: JsonObject, path: str) -> Tool:
         "required": ["input"],
         "additionalProperties": False,
     }
-    return Tool(custom.name, custom.description or "", parameters, input_grammar=grammar)
+    return Tool(custom.name, custom.description or "", parameters, free_form=True, input_grammar=grammar)

@@ -14,12 +14,12 @@ from descant.server.background import StoreOutlet, follow
 from descant.server.exchange import Exchange
 from descant.server.routes.replies import reply
 from descant.server.service import Service
-from descant.store import Store
+from descant.store import UNFINISHED, Store
 from descant.trace import layout
 
 
 @dataclass(frozen=True)
-class _Turn:
+class _Resolved:
     """A request with all that it refers to looked up."""
 
     request: Request[ResponsesEncoder]
@@ -62,7 +62,7 @@ async def count_tokens(service: Service, exchange: Exchange) -> None:
         await exchange.answer({"object": "response.input_tokens", "input_tokens": count})
 
 
-async def _run_in_background(service: Service, exchange: Exchange, turn: _Turn, job: Job, store: Store) -> None:
+async def _run_in_background(service: Service, exchange: Exchange, turn: _Resolved, job: Job, store: Store) -> None:
     """The client is answered at once, but the request keeps its slot, and is logged, when its run has ended."""
     encoder = turn.request.encoder
     queued = encode(encoder.whole())
@@ -75,7 +75,7 @@ async def _run_in_background(service: Service, exchange: Exchange, turn: _Turn, 
     await asyncio.gather(answering, service.play(exchange, job, encoder, outlet))
 
 
-async def _read(service: Service, exchange: Exchange, body: JsonObject) -> _Turn:
+async def _read(service: Service, exchange: Exchange, body: JsonObject) -> _Resolved:
     links, store = convert(body, Links), service.store
     history = []
     if links.previous_response_id:
@@ -88,14 +88,14 @@ async def _read(service: Service, exchange: Exchange, body: JsonObject) -> _Turn
         exchange.traced.resolved = layout.Resolved(history, None if items == links.items else items, stored)
     links = Links(items, links.previous_response_id or None, links.store, links.background)
     resolved = body | {"input": items, "store": stored}
-    return _Turn(
+    return _Resolved(
         await service.compute(exchange, lambda: responses.read(resolved, service.options, history)), links, history
     )
 
 
 async def _history(store: Store | None, owner: str, response_id: str) -> list[JsonObject]:
     previous = store and await store.get(owner, response_id)
-    if previous and previous["status"] in ("queued", "in_progress"):
+    if previous and previous["status"] in UNFINISHED:
         raise RequestError(f"the response {response_id!r} has not finished", param="previous_response_id")
     if not store or (history := await store.history(owner, response_id)) is None:
         message = f"no response {response_id!r} is stored{'' if store else '; the server runs with --store none'}"

@@ -12,7 +12,7 @@ from descant.errors import NotFoundError, RequestError
 from descant.server.background import follow
 from descant.server.exchange import Exchange
 from descant.server.service import Service
-from descant.store import Store
+from descant.store import UNFINISHED, Store
 
 T = TypeVar("T")
 
@@ -55,7 +55,7 @@ async def cancel(service: Service, exchange: Exchange) -> None:
     await store.request_cancel(exchange.owner, response_id)
     for _ in range(_CANCEL_POLLS):
         response = _found(await store.get(exchange.owner, response_id), response_id)
-        if response["status"] not in ("queued", "in_progress"):
+        if response["status"] not in UNFINISHED:
             break
         await asyncio.sleep(_CANCEL_PAUSE_SECONDS)
     await exchange.answer(response)

@@ -18,7 +18,7 @@ _BACKLOG_BYTES = 32768  # beyond this, what a slow caller has not read stays wit
 _FRAMING = (b"content-length", b"transfer-encoding")
 
 
-class Exchange(asyncio.Protocol):
+class Transfer(asyncio.Protocol):
     """It fails once `deadline` has passed. Moving that costs nothing: one timer looks at it every `interval`."""
 
     def __init__(self, request: bytes, interval: float) -> None:

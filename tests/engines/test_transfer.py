@@ -97,12 +97,12 @@ def test_a_path_in_the_url_and_the_key_are_sent(run):
 def test_what_a_slow_caller_has_not_read_stays_with_the_engine(run):
     async def scenario():
         async with serving(OK + b"\r\n", *[b"x" * 16384] * 2000) as (port, heard):
-            with closing(await Client(f"http://127.0.0.1:{port}", None).send("/", None, 20)) as exchange:
+            with closing(await Client(f"http://127.0.0.1:{port}", None).send("/", None, 20)) as transfer:
                 await asyncio.sleep(0.1)
                 assert None not in heard
-                first = await exchange.read()
+                first = await transfer.read()
                 assert len(first) < 400_000
-                assert len(first + await exchange.read_all(10**9)) == 16384 * 2000
+                assert len(first + await transfer.read_all(10**9)) == 16384 * 2000
 
     run(scenario())
 
@@ -111,10 +111,10 @@ def test_a_missed_deadline_leaves_no_connection(run):
     async def scenario():
         async with serving(CHUNKED, None) as (port, heard):
             files = len(os.listdir("/dev/fd"))  # noqa: PTH208
-            exchange = await Client(f"http://127.0.0.1:{port}", None).send("/", None, 20, 0.01)
-            exchange.allow(0.01)
+            transfer = await Client(f"http://127.0.0.1:{port}", None).send("/", None, 20, 0.01)
+            transfer.allow(0.01)
             with pytest.raises(StalledError):
-                await exchange.read()
+                await transfer.read()
             while None not in heard:
                 await asyncio.sleep(0.01)
             await asyncio.sleep(0.01)
@@ -123,12 +123,12 @@ def test_a_missed_deadline_leaves_no_connection(run):
     run(asyncio.wait_for(scenario(), 20))
 
 
-def test_a_finished_exchange_is_freed_without_the_collector(run):
+def test_a_finished_transfer_is_freed_without_the_collector(run):
     async def scenario():
         async with serving(OK + b"Content-Length: 0\r\n\r\n") as (port, _):
-            exchange = weakref.ref(await Client(f"http://127.0.0.1:{port}", None).send("/", None, 20))
+            transfer = weakref.ref(await Client(f"http://127.0.0.1:{port}", None).send("/", None, 20))
             await asyncio.sleep(0.02)
-            assert exchange() is None
+            assert transfer() is None
 
     gc.disable()
     try:
