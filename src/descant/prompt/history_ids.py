@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from descant.conversation import Call
 from descant.formats.patterns import pieces, split
-from descant.prompt.message_dicts import named_id
+from descant.prompt.message_dicts import NAMED_ID, named_id
 from descant.prompt.renderer import Renderer
 
 
 def written_ids(renderer: Renderer, output_ids: Sequence[int], calls: Sequence[Call]) -> tuple[str, ...] | None:
     """Empty where the format has no ids, and None where the output does not show one for each call."""
     pattern = renderer.format.calls[0].call
-    numbered = renderer.template is not None and renderer.template.traits.shape.ids == "named"
+    numbered = NAMED_ID in pattern
     placeholder = "index" if numbered else "id"
     if not calls or placeholder not in pieces(pattern)[1::2]:
         return ()

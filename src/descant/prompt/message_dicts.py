@@ -12,6 +12,7 @@ from descant.prompt.marks import scrub
 
 # Reasoning goes in a field of the message, or in its content: as a `thinking` part or a `thoughts` block.
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking", "content.thinking", "content.thoughts")
+NAMED_ID = "functions.{name}:{index}"
 _SHORT_ID_LENGTH = 9
 
 IdShape: TypeAlias = Literal["as_sent", "short", "named"]  # short is nine letters and digits; see `named_id`
@@ -56,7 +57,7 @@ def arguments_object(text: str) -> JsonObject:
 
 
 def named_id(call: Call, place: int | str) -> str:
-    return f"functions.{call.name}:{place}"
+    return NAMED_ID.format(name=call.name, index=place)
 
 
 def _parse_arguments(text: str) -> JsonObject | None:
