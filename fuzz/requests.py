@@ -2,7 +2,7 @@
 
 An input picks an API, a format and a grammar dialect, and then edits a valid request: it drops, replaces, adds and
 moves members, and at times damages the bytes. The request goes through its decoder, the prompt, the grammar and the
-encoder, and must end in a clear refusal or a valid reply. A failure prints a case for tests/server/test_findings.py.
+encoder, and must end in a clear refusal or a valid reply. A failure prints its case; keep that as a test.
 """
 
 import json

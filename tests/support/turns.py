@@ -20,7 +20,7 @@ def hermes_call(arguments=OSLO, name="get_weather"):
     return f'<tool_call>\n{{"name": "{name}", "arguments": {arguments}}}\n</tool_call>'
 
 
-def xml_call(name="get_weather", **arguments):
+def xml_call(name="get_weather", /, **arguments):
     tags = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in arguments.items())
     return f"<tool_call>\n<function={name}>\n{tags}</function>\n</tool_call>"
 
