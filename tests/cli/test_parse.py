@@ -47,9 +47,10 @@ def test_a_bad_tools_file_is_named_with_its_fault(tmp_path, tools, cause):
     assert cause in result.err
 
 
-def test_a_request_may_hold_custom_and_hosted_tools(tmp_path):
+def test_a_request_may_hold_custom_and_hosted_tools(tmp_path, caplog):
     (path := tmp_path / "request.json").write_text(
         '{"tools": [{"type": "custom", "name": "sh"}, {"type": "web_search"}]}'
     )
     result = descant("parse", "--format", "qwen3_xml", "--tools", path, stdin=xml_call("sh", input=42))
     assert json.loads(result.out)["tool_calls"][0]["function"] == {"name": "sh", "arguments": '{"input": "42"}'}
+    assert "skipped tools of types that Descant cannot run: 'web_search'" in caplog.text

@@ -1,5 +1,6 @@
 """The three APIs. Each reads a request into a Conversation and writes events to the wire; none does I/O."""
 
+import logging
 from collections.abc import Callable, Mapping
 
 from descant.api import chat, messages, responses
@@ -7,6 +8,8 @@ from descant.api.base import ApiName, Encoder, Options, Request
 from descant.conversation import Conversation, JsonObject
 
 __all__ = ["READERS", "ApiName", "Encoder", "Options", "Request", "read_conversation"]
+
+logger = logging.getLogger("descant")
 
 READERS: Mapping[ApiName, Callable[[JsonObject, Options], Request[Encoder]]] = {
     "chat": chat.read,
@@ -18,4 +21,7 @@ READERS: Mapping[ApiName, Callable[[JsonObject, Options], Request[Encoder]]] = {
 def read_conversation(body: JsonObject) -> Conversation:
     """The conversation in a request of any of the APIs, which is told by its shape. It need not name a model."""
     api: ApiName = "responses" if "input" in body else "messages" if messages.is_request(body) else "chat"
-    return READERS[api]({"model": ""} | body, Options()).conversation
+    request = READERS[api]({"model": ""} | body, Options())
+    if request.skipped:
+        logger.warning("skipped tools of types that Descant cannot run: %s", ", ".join(map(repr, request.skipped)))
+    return request.conversation

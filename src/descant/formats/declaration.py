@@ -139,7 +139,7 @@ class Format(_Declaration, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[\w.-]+", self.name):
-            raise FormatError("name: use letters, digits, '_', '.' and '-'")
+            raise FormatError("name: use ASCII letters, digits, '_', '.' and '-'")
         for key, patterns in (("calls", self.calls), ("reasoning", self.reasoning), ("text", self.text)):
             if not patterns:
                 raise FormatError(f"{key}: at least one spelling is required")
