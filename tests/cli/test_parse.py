@@ -54,3 +54,8 @@ def test_a_request_may_hold_custom_and_hosted_tools(tmp_path, caplog):
     result = descant("parse", "--format", "qwen3_xml", "--tools", path, stdin=xml_call("sh", input=42))
     assert json.loads(result.out)["tool_calls"][0]["function"] == {"name": "sh", "arguments": '{"input": "42"}'}
     assert "skipped tools of types that Descant cannot run: 'web_search'" in caplog.text
+
+
+def test_a_request_may_hold_no_tools(tmp_path):
+    (path := tmp_path / "request.json").write_text('{"messages": [], "tools": null}')
+    assert json.loads(descant("parse", "--format", "hermes", "--tools", path, stdin="Hi").out)["content"] == "Hi"

@@ -96,3 +96,8 @@ def test_a_structured_answer_must_fit_its_schema(hermes, api):
     )
     for output in ('{"degrees": "mild"}', "It is mild.", thought("Only reasoning.")):
         assert_fails(hermes.play(output), api, body, "breaks the requested schema")
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_a_call_to_no_tool_does_not_pass_for_a_structured_answer(hermes, api):
+    assert_fails(hermes.play(hermes_call()), api, request_for(api, tools=(), **ANSWER_FORMATS[api]), "does not allow")

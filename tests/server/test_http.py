@@ -106,3 +106,9 @@ def test_an_odd_request_line_is_the_clients_error(site, start):
     with connect(site) as connection:
         connection.sendall(start + b"\r\nHost: localhost\r\n\r\n")
         assert connection.recv(100).startswith(b"HTTP/1.1 4")
+
+
+@pytest.mark.parametrize(("path", "anthropics"), [("chat/completions", False), ("responses", False), ("models", True)])
+def test_anthropics_header_decides_the_shape_of_an_error_only_on_a_shared_route(site, path, anthropics):
+    answer = site.send("POST", f"/v1/{path}", {}, headers={"anthropic-version": "2023-06-01"})
+    assert ("type" in answer.json, "param" in answer.json["error"]) == (anthropics, not anthropics)

@@ -1,5 +1,17 @@
-"""The `descant` command."""
+"""The `descant` command, and the one place where an error becomes a message."""
 
-from descant.cli.app import main
+import sys
 
-__all__ = ["main"]
+from descant.errors import DescantError
+
+
+def main() -> None:
+    try:
+        from descant.cli.app import app  # in here, so that Ctrl-C during the imports is quiet too
+
+        app(prog_name="descant")
+    except DescantError as error:
+        print(f"descant: {error}", file=sys.stderr)
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,6 +1,5 @@
-"""The commands, and the one place where an error becomes a message."""
+"""The commands."""
 
-import sys
 from importlib.metadata import version
 from typing import Annotated
 
@@ -13,9 +12,13 @@ from descant.cli.parse import parse
 from descant.cli.render import render
 from descant.cli.replay import replay
 from descant.cli.serve import serve
-from descant.errors import DescantError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 app.command()(demo)
 app.command(context_settings={"auto_envvar_prefix": "DESCANT"})(serve)
 for command in (parse, render, formats, replay, check):
@@ -33,11 +36,3 @@ def _options(
     _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """Correct reasoning, text and tool calls from any open model, on Chat Completions, Responses and Messages."""
-
-
-def main() -> None:
-    try:
-        app(prog_name="descant")
-    except DescantError as error:
-        typer.echo(f"descant: {error}", err=True)
-        sys.exit(1)

@@ -53,7 +53,8 @@ def _read_tools(path: Path) -> tuple[Tool, ...]:
 
     declared = read_json(path)
     if isinstance(declared, dict):
-        declared = declared.get("tools", [declared])
+        is_request = not declared.keys().isdisjoint(("tools", "messages", "input"))
+        declared = declared.get("tools") or [] if is_request else [declared]
     if not isinstance(declared, list):
         raise SetupError(f"{path}: expected a list of tools, or a request that holds one")
     try:

@@ -14,7 +14,7 @@ class CallGate:
     def __init__(self, conversation: Conversation) -> None:
         self._choice = choice = conversation.tool_choice
         self._hold_all = conversation.whole_calls
-        any_name = choice.mode == "auto" and choice.allowed is None
+        any_name = choice.mode == "auto" and choice.allowed is None and conversation.answer_schema is None
         self._allowed = None if any_name else {tool.name for tool in conversation.callable_tools}
         self._strict = {tool.name: tool.parameters for tool in conversation.callable_tools if tool.strict}
         self._grammars = {tool.name: tool.input_grammar for tool in conversation.callable_tools if tool.input_grammar}
@@ -27,7 +27,8 @@ class CallGate:
     @staticmethod
     def is_needed(conversation: Conversation) -> bool:
         checked = any(tool.strict or tool.free_form or tool.input_grammar for tool in conversation.tools)
-        return checked or conversation.whole_calls or conversation.tool_choice != ToolChoice()
+        limited = conversation.tool_choice != ToolChoice() or conversation.answer_schema is not None
+        return checked or limited or conversation.whole_calls
 
     def __call__(self, events: list[ev.Event]) -> list[ev.Event]:
         passed: list[ev.Event] = []
@@ -54,7 +55,7 @@ class CallGate:
 
     def _admit(self, start: ev.CallStart) -> list[ev.Event]:
         if self._allowed is not None and start.name not in self._allowed:
-            raise OutputError(f"the model called {start.name!r}, which tool_choice does not allow")
+            raise OutputError(f"the model called {start.name!r}, which the request does not allow")
         self._name = start.name
         if self._hold_all or start.name in self._strict:
             self._held = start

@@ -82,8 +82,7 @@ class Exchange:
         if self.status is not None:
             return  # the body stays unfinished, which every HTTP client reports
         self.headers |= _STATUS_HEADERS.get(error.status, {})
-        anthropic = self.request.scope["path"].startswith("/v1/messages") or "anthropic-version" in self.request.headers
-        body = error_body(error) | {"request_id": self.id} if anthropic else openai_error(error)
+        body = error_body(error) | {"request_id": self.id} if self._is_anthropics() else openai_error(error)
         await self.answer(body, error.status)
 
     async def open_stream(self) -> None:
@@ -96,6 +95,13 @@ class Exchange:
 
     async def close(self, data: bytes = b"") -> None:
         await self._send({"type": "http.response.body", "body": data})
+
+    def _is_anthropics(self) -> bool:
+        """The route decides. The header does only where both vendors have the route, or neither has."""
+        path = self.request.scope["path"]
+        if path.startswith(("/v1/chat", "/v1/responses")):
+            return False
+        return path.startswith("/v1/messages") or "anthropic-version" in self.request.headers
 
     async def _next_message(self, seconds: float) -> Message | None:
         try:

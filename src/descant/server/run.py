@@ -75,4 +75,4 @@ class Run:
             elif not self._writing and quiet >= self._heartbeat / 2:
                 since = monotonic()
                 await self._outlet.write(self._encoder.heartbeat())
-        self.stop(Abandoned("the client left"))
+        self.stop(Abandoned("the client left, or cancelled the response"))
