@@ -14,6 +14,8 @@ from tests.support.cases import parse
 FINDINGS = [
     ("dots", '{"name":"ping""arguments":</think>'),
     ("hermes", '<tool_call>{"name": "wx", "arguments": \u00a0</tool_call>'),
+    ("beam", " to=</rfl:parameter>a<|constrain|>"),
+    ("beam", " to=wx</rfl:parameter><|message|>"),
 ]
 
 
@@ -21,7 +23,8 @@ FINDINGS = [
 def test_the_invariants_hold(format, output):
     for finish in ("stop", "length"):
         for start in ("turn", "reasoning"):
-            check_output(get_format(format), output, TOOLS, finish, start, random.Random(0))
+            for as_ids in (False, True):
+                check_output(get_format(format), output, TOOLS, finish, start, random.Random(0), as_ids=as_ids)
 
 
 def test_parentheses_alone_make_no_list():

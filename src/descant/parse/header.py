@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from descant.formats import Header
+from descant.text import SURROGATES
 
 # What a model may put after the channel to name the body's type.
 _CONTENT_TYPES = ("json", "code", "xml", "text")
@@ -20,7 +21,7 @@ class HeaderReader:
     def __init__(self, header: Header) -> None:
         self._header = header
         self._channels = (*header.reasoning_channels, *header.text_channels)
-        self._recipient = re.compile(rf"{re.escape(header.recipient)}\s*([^\s{{<\"]+)")
+        self._recipient = re.compile(rf"{re.escape(header.recipient)}\s*([^\s{{<\"{SURROGATES}]+)")
         channels = "|".join(map(re.escape, self._channels))
         types = "|".join(_CONTENT_TYPES)
         self._field = re.compile(
