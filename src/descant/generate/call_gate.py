@@ -14,7 +14,9 @@ class CallGate:
     def __init__(self, conversation: Conversation) -> None:
         self._choice = choice = conversation.tool_choice
         self._hold_all = conversation.whole_calls
-        any_name = choice.mode == "auto" and choice.allowed is None and conversation.answer_schema is None
+        # An agent can tell the model that a tool does not exist. A caller who wants only an answer cannot.
+        only_answers = conversation.answer_schema is not None and not conversation.tools
+        any_name = choice.mode == "auto" and choice.allowed is None and not only_answers
         self._allowed = None if any_name else {tool.name for tool in conversation.callable_tools}
         self._strict = {tool.name: tool.parameters for tool in conversation.callable_tools if tool.strict}
         self._grammars = {tool.name: tool.input_grammar for tool in conversation.callable_tools if tool.input_grammar}
