@@ -18,6 +18,7 @@ from tests.support.cases import Tokens
 from tests.support.vocabularies import smollm2_folder, vocabulary_of
 
 SHORT, LONG = 1_000, 100_000
+PAIRS = 5
 TOOLS = [Tool("write", parameters={"type": "object", "properties": {"content": {"type": "string"}}})]
 HOLE = "§"
 SPACES = " \n\t\n\n   \n"
@@ -62,16 +63,15 @@ def cost(format: Format, tokens: Tokens, steps: list[list[int]]) -> float:
     return seconds / len(steps) * 1e6
 
 
-def best_costs(short: Callable[[], float], long: Callable[[], float]) -> tuple[float, float]:
-    """Other work on the machine can only add time, so the best run is the truest. A high ratio is tried again."""
+def paired_costs(short: Callable[[], float], long: Callable[[], float]) -> tuple[float, float]:
+    """The pair with the median ratio. Each long run stands between short ones, since the machine's speed drifts."""
+
+    def pair() -> tuple[float, float]:
+        before, middle, after = [short() for _ in range(5)], long(), [short() for _ in range(5)]
+        return sum(before + after) / 10, middle
+
     short()
-    best_short = best_long = float("inf")
-    for _ in range(4):
-        best_short = min(best_short, sum(short() for _ in range(10)) / 10)
-        best_long = min(best_long, long())
-        if best_long < best_short * 1.1:
-            break
-    return best_short, best_long
+    return sorted((pair() for _ in range(PAIRS)), key=lambda costs: costs[1] / costs[0])[PAIRS // 2]
 
 
 def measure(format: Format) -> Iterator[tuple[str, float, float]]:
@@ -81,7 +81,7 @@ def measure(format: Format) -> Iterator[tuple[str, float, float]]:
         pieces = block if block.isspace() else [block]  # whitespace is at its worst a character at a time
         steps = [[token] for piece in pieces for token in tokens.spell(piece)]
         short, long = (before + steps * (length // len(steps)) + after for length in (SHORT, LONG))
-        yield name, *best_costs(partial(cost, format, tokens, short), partial(cost, format, tokens, long))
+        yield name, *paired_costs(partial(cost, format, tokens, short), partial(cost, format, tokens, long))
 
 
 def report(only: list[str]) -> None:

@@ -4,7 +4,7 @@ import gc
 from time import process_time
 
 from benchmarks import texts
-from benchmarks.parsers.growth import LONG, SHORT, best_costs
+from benchmarks.parsers.growth import LONG, SHORT, paired_costs
 from benchmarks.parsers.tables import print_table
 from benchmarks.server.workload import APIS, Answer, generator_without_engine, prepared, qwen, request
 from descant import Model
@@ -55,7 +55,7 @@ def report() -> None:
         rows.append([name])
         for part in PARTS:
             answers = [Answer("a", "b", "c")._replace(**{part: (block * count).strip()}) for count in repeats]
-            short, long = best_costs(*(Reply(generator, api, answer).cost for answer in answers))
+            short, long = paired_costs(*(Reply(generator, api, answer).cost for answer in answers))
             rows[-1].append(f"{long:.2f} ({long / short:.2f})")
     title = "From token to frame, CPU µs a token at 100,000 tokens (and its ratio to 1,000)"
     print_table(title, ["API", *PARTS.values()], rows)

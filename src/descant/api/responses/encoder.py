@@ -42,7 +42,7 @@ class ResponsesEncoder:
 
     def fail(self, error: DescantError) -> bytes:
         self._abandon(status="failed", error={"code": _failure_code(error), "message": str(error)})
-        return _failure(self.whole(), error, self._frames.count)
+        return _failure(self.whole(), error, next(self._frames.numbers))
 
     def cancel(self) -> None:
         self._abandon(status="cancelled")

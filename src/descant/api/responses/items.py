@@ -1,6 +1,7 @@
 """One writer for each kind of output item. Each builds its item from the very deltas that it sends."""
 
 from abc import ABC, abstractmethod
+from itertools import count
 
 from descant.api.base import Options
 from descant.api.responses.custom_input import CustomInput
@@ -14,21 +15,16 @@ class Frames:
     """Numbers the events of one response."""
 
     def __init__(self, first: int = 0) -> None:
-        self.count = first
+        self.numbers = count(first)
 
     def write(self, type: str, **body: object) -> bytes:
-        self.count += 1
-        return event_frame({"type": type, "sequence_number": self.count - 1} | body)
-
-    def fill(self, delta: bytes, text: bytes) -> bytes:
-        self.count += 1
-        return delta % (self.count - 1, text)
+        return event_frame({"type": type, "sequence_number": next(self.numbers)} | body)
 
 
 class ItemWriter(ABC):
     def __init__(self, frames: Frames, index: int, item: JsonObject) -> None:
         self.item = item | {"status": "in_progress"}
-        self._frames, self._index = frames, index
+        self._frames, self._numbers, self._index = frames, frames.numbers, index
         self._pieces: list[str] = []
         self._delta = b""
 
@@ -37,7 +33,7 @@ class ItemWriter(ABC):
 
     def write(self, text: str) -> bytes:
         self._pieces.append(text)
-        return self._frames.fill(self._delta, encode(text))
+        return self._delta % (next(self._numbers), encode(text))
 
     def close(self, status: str) -> bytes:
         body = self._close_body()
@@ -110,8 +106,8 @@ class ReasoningWriter(ItemWriter):
 
     def write(self, text: str) -> bytes:
         self._pieces.append(text)
-        frame = self._frames.fill(self._delta, encode(text))
-        return frame + self._frames.fill(self._summary_delta, encode(text)) if self._live_summary else frame
+        frame = self._delta % (next(self._numbers), encode(text))
+        return frame + self._summary(text) if self._live_summary else frame
 
     def _open_body(self) -> bytes:
         frame = self._frame("content_part.added", content_index=0, part={"type": "reasoning_text", "text": ""})
@@ -122,7 +118,7 @@ class ReasoningWriter(ItemWriter):
         frames = self._frame(f"{self._event}.done", content_index=0, text=text)
         frames += self._frame("content_part.done", content_index=0, part={"type": "reasoning_text", "text": text})
         if not self._live_summary:
-            frames += self._summary_part("added", "") + self._frames.fill(self._summary_delta, encode(text))
+            frames += self._summary_part("added", "") + self._summary(text)
         frames += self._frame("reasoning_summary_text.done", summary_index=0, text=text)
         return frames + self._summary_part("done", text)
 
@@ -132,6 +128,9 @@ class ReasoningWriter(ItemWriter):
             "content": [{"type": "reasoning_text", "text": text}],
             "encrypted_content": self._sealer.seal(text),
         }
+
+    def _summary(self, text: str) -> bytes:
+        return self._summary_delta % (next(self._numbers), encode(text))
 
     def _summary_part(self, what: str, text: str) -> bytes:
         return self._frame(
