@@ -5,17 +5,16 @@ What must hold is in tests/parse/invariants.py. A failure prints the output; kee
 """
 
 import random
-import sys
-from pathlib import Path
 
 import atheris
+
+from fuzz.run import run
 
 with atheris.instrument_imports(include=["descant.parse"]):
     from descant.formats import FORMATS
     from tests.parse.invariants import check_output
     from tests.parse.outputs import TOOLS, fragments
 
-CORPUS = Path(".cache/fuzz/parser")
 _FORMATS = list(FORMATS.values())
 _STARTS = ("turn", "reasoning", "answer", "text")
 
@@ -32,14 +31,5 @@ def check(data: bytes) -> None:
     check_output(format, output, tools, finish, _STARTS[flags >> 6], random.Random(flags), as_ids=bool(flags & 8))
 
 
-def main() -> None:
-    if len(sys.argv) < 2 or not sys.argv[1].isdigit():
-        sys.exit(__doc__)
-    CORPUS.mkdir(parents=True, exist_ok=True)
-    options = [f"-max_total_time={sys.argv[1]}", "-max_len=96", "-len_control=0", "-timeout=60"]
-    atheris.Setup([sys.argv[0], *options, f"-artifact_prefix={CORPUS}-", *sys.argv[2:], str(CORPUS)], check)
-    atheris.Fuzz()
-
-
 if __name__ == "__main__":
-    main()
+    run("parser", check, longest_input=96, usage=__doc__)

@@ -9,15 +9,15 @@ import json
 import sys
 from functools import reduce
 from operator import getitem
-from pathlib import Path
 
 import atheris
+
+from fuzz.run import run
 
 with atheris.instrument_imports(include=["descant"]):
     from tests.server.full_requests import FULL_REQUESTS, SCHEMA, places, with_value
     from tests.server.pipeline import DIALECTS, FORMATS, TURNS, serve_bytes
 
-CORPUS = Path(".cache/fuzz/requests")
 
 _KEYS = """type function name strict format syntax definition schema json_schema tools mode allowed_tools id role
 content text input output arguments tool_calls function_call namespace description default enum const $ref $id $defs
@@ -100,14 +100,5 @@ def _edited(source: atheris.FuzzedDataProvider, body: dict) -> dict:
     return with_value(body, within, parent)
 
 
-def main() -> None:
-    if len(sys.argv) < 2 or not sys.argv[1].isdigit():
-        sys.exit(__doc__)
-    CORPUS.mkdir(parents=True, exist_ok=True)
-    options = [f"-max_total_time={sys.argv[1]}", "-max_len=48", "-len_control=0", "-timeout=60"]
-    atheris.Setup([sys.argv[0], *options, f"-artifact_prefix={CORPUS}-", *sys.argv[2:], str(CORPUS)], check)
-    atheris.Fuzz()
-
-
 if __name__ == "__main__":
-    main()
+    run("requests", check, longest_input=48, usage=__doc__)

@@ -23,22 +23,15 @@ def snapshot(source: str | Path, patterns: Sequence[str]) -> Path:
         return path
     if path.exists():
         raise ModelError(f"{source} is a file; expected a model folder, a GGUF file or a hub repository")
-    repo = str(source)
-    names = [name for name in _repo_files(repo) if any(fnmatchcase(name, pattern) for pattern in patterns)]
-    if not names:
-        raise ModelError(f"{repo} has none of these files: {', '.join(patterns)}")
-    # File by file from the branch: `snapshot_download` lists by commit, which not every mirror of the hub can.
-    with _progress(repo) as bar:
-        folders = {_download(repo, name, bar) for name in names}
-    if len(folders) > 1:
-        raise ModelError(f"{repo} changed on the hub while it was being downloaded; try again")
-    return folders.pop()
+    return _fetch(str(source), _repo_files(str(source)), patterns)
 
 
-def has_file(source: str | Path, name: str) -> bool:
-    """Whether a folder or a hub repository holds this file."""
-    folder = Path(source).expanduser()
-    return (folder / name).exists() if folder.is_dir() else name in _repo_files(str(source))
+def snapshot_if_it_has(name: str, source: str | Path, patterns: Sequence[str]) -> Path | None:
+    """`snapshot` of a folder or a repository that holds the file `name`. Of any other, nothing is downloaded."""
+    if (folder := Path(source).expanduser()).is_dir():
+        return folder if (folder / name).exists() else None
+    files = _repo_files(str(source))
+    return _fetch(str(source), files, patterns) if name in files else None
 
 
 def find_gguf(source: str | Path) -> Path | None:
@@ -108,6 +101,18 @@ def _first_part(path: Path) -> Path:
 def _local_files(folder: Path) -> list[str]:
     """Large quantizations are kept one folder down."""
     return [path.relative_to(folder).as_posix() for pattern in ("*", "*/*") for path in folder.glob(pattern)]
+
+
+def _fetch(repo: str, files: Sequence[str], patterns: Sequence[str]) -> Path:
+    names = [name for name in files if any(fnmatchcase(name, pattern) for pattern in patterns)]
+    if not names:
+        raise ModelError(f"{repo} has none of these files: {', '.join(patterns)}")
+    # File by file from the branch: `snapshot_download` lists by commit, which not every mirror of the hub can.
+    with _progress(repo) as bar:
+        folders = {_download(repo, name, bar) for name in names}
+    if len(folders) > 1:
+        raise ModelError(f"{repo} changed on the hub while it was being downloaded; try again")
+    return folders.pop()
 
 
 def _download(repo: str, name: str, bar: Any) -> Path:

@@ -197,25 +197,17 @@ def test_keep_alive_comments_do_not_hide_a_stalled_engine():
             run_once(server, options={"token_timeout": 0.1})
 
 
-def test_one_broken_stream_does_not_make_the_engine_unready():
+@pytest.mark.parametrize(
+    ("kind", "fault", "times", "message"),
+    [("ollama", "no_finish", 1, "before it had finished"), ("vllm", "throttles", 2, "status 429")],
+)
+def test_a_broken_stream_or_a_lack_of_room_does_not_make_the_engine_unready(kind, fault, times, message):
     async def scenario(server):
         async with connected(server) as engine:
-            with pytest.raises(EngineError, match="before it had finished"):
+            with pytest.raises(EngineError, match=message):
                 await complete(engine)
             assert engine.ready
 
-    with fake("ollama") as server:
-        server.fail("no_finish")
-        asyncio.run(scenario(server))
-
-
-def test_an_engine_that_has_no_room_is_still_ready():
-    async def scenario(server):
-        async with connected(server) as engine:
-            with pytest.raises(EngineError, match="status 429"):
-                await complete(engine)
-            assert engine.ready
-
-    with fake("vllm") as server:
-        server.fail("throttles", times=2)
+    with fake(kind) as server:
+        server.fail(fault, times)
         asyncio.run(scenario(server))

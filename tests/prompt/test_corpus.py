@@ -13,7 +13,7 @@ from descant.formats import write_turn
 from descant.model import Model, renderer_of
 from descant.prompt.history import History
 from tests.support.conversations import TOOLS, call, calling, conversation, result, say
-from tests.support.corpus import CORPUS, corpus_files, needs_corpus
+from tests.support.corpus import CORPUS, corpus_files, needs_corpus, tool_schemas
 from tests.support.hostile import assert_text_stays_text
 from tests.support.small_models import chat_templates, small_folder, small_model
 
@@ -111,14 +111,10 @@ def test_messages_in_any_order_lose_nothing(model):
 def real_tools():
     """Each distinct schema that a real client sent, as a tool with a name of its own."""
 
-    def find(node):
-        if isinstance(node, dict):
-            yield from (node[key] for key in ("parameters", "input_schema") if isinstance(node.get(key), dict))
-        for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
-            yield from find(child)
-
     schemas = {
-        json.dumps(schema) for path in corpus_files("requests/*") for schema in find(json.loads(path.read_bytes()))
+        json.dumps(schema)
+        for path in corpus_files("requests/*")
+        for schema in tool_schemas(json.loads(path.read_bytes()))
     }
     return read_tools({"name": f"tool_{n}_", "parameters": json.loads(text)} for n, text in enumerate(sorted(schemas)))
 

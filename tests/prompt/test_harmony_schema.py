@@ -6,7 +6,7 @@ import pytest
 from descant.chat_shapes import read_tools
 from descant.conversation import Tool
 from descant.prompt.harmony_schema import write_namespace
-from tests.support.corpus import corpus_files, needs_corpus
+from tests.support.corpus import corpus_files, needs_corpus, tool_schemas
 
 STRING = {"type": "string"}
 POINT = {"type": "object", "properties": {"x": {"type": "number"}}, "required": ["x"]}
@@ -89,13 +89,7 @@ def test_no_value_raises():
 
 @needs_corpus
 def test_every_parameter_of_real_clients_is_declared():
-    def schemas(node):
-        if isinstance(node, dict):
-            yield from (node[key] for key in ("parameters", "input_schema") if isinstance(node.get(key), dict))
-        for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
-            yield from schemas(child)
-
-    found = list(schemas([json.loads(path.read_bytes()) for path in corpus_files("requests/*.json")]))
+    found = list(tool_schemas([json.loads(path.read_bytes()) for path in corpus_files("requests/*.json")]))
     assert found
     for schema in found:
         written = declare(schema)

@@ -19,3 +19,11 @@ def corpus_lines(name):
 
 def corpus_files(pattern):
     return sorted(CORPUS.glob(pattern))
+
+
+def tool_schemas(node):
+    """Every tool's schema in a request of any API, however deep."""
+    if isinstance(node, dict):
+        yield from (node[key] for key in ("parameters", "input_schema") if isinstance(node.get(key), dict))
+    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        yield from tool_schemas(child)

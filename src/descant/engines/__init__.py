@@ -5,10 +5,9 @@ from importlib import import_module
 from typing import get_args
 
 from descant.conversation import Sampling
-from descant.engines import replay
 from descant.engines.base import Batch, Ending, Engine, EngineInfo, EngineRequest
 from descant.engines.options import EngineKind, EngineOptions, GrammarBackend
-from descant.engines.replay import ReplayEngine
+from descant.engines.replay import ReplayEngine, load_script
 from descant.errors import SetupError
 from descant.events import Logprob
 from descant.tokens import Constraint
@@ -51,7 +50,7 @@ def open_engine(kind: str, *, model: str, urls: Sequence[str] = (), options: Eng
         return EmbeddedEngine(model, options)
     if options.script is None:
         raise SetupError("the replay engine needs --script FILE")
-    script = replay.load_script(options.script)
+    script = load_script(options.script)
     return ReplayEngine(script, batch_size=options.batch_size, context_length=options.context_length)
 
 

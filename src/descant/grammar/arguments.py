@@ -56,8 +56,9 @@ class _Tags:
         self._end, self._closer = markers.cut(closer, self._avoid)
 
     def arguments(self, shape: Shape) -> Node:
-        named = [(self._member(key, shapes), required) for key, required, shapes in shape.members()]
-        return containers.members(self._rules, named, other_members(shape, self._member), self.separator)
+        named = {key: (self._member(key, shapes), required) for key, required, shapes in shape.members()}
+        other = other_members(shape, list(named), self._member)
+        return containers.members(self._rules, list(named.values()), other, self.separator)
 
     def _member(self, key: str | list[str], shapes: list[Shape]) -> Node:
         return self._argument(self._markers.key(key) if isinstance(key, str) else bare_key(key), shapes)

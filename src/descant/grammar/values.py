@@ -74,7 +74,7 @@ class Json:
     def members(self, shape: Shape, member: Callable[[str | list[str], list[Shape]], Node]) -> Node:
         """`member` writes one from its key, or from the keys that it must not have."""
         named = list(shape.members())
-        other = other_members(shape, member)
+        other = other_members(shape, [key for key, _, _ in named], member)
         nodes = {key: (member(key, shapes), required) for key, required, shapes in named}
         orders = self.orders(list(nodes))
         return choice(
@@ -151,9 +151,9 @@ class Gemma(Json):
         return [keys, sorted(keys)]
 
 
-def other_members(shape: Shape, member: Callable[[str | list[str], list[Shape]], Node]) -> Node:
+def other_members(shape: Shape, taken: list[str], member: Callable[[str | list[str], list[Shape]], Node]) -> Node:
     """A member that the schema does not name. Its key is a plain word, or else one of the schema's examples."""
-    taken, shapes = [key for key, _, _ in shape.members()], shape.other_members()
+    shapes = shape.other_members()
     unusual = [key for key in shape.example_keys() if key not in taken and not (key.isascii() and key.isidentifier())]
     return choice([member(taken, shapes), *(member(key, shapes) for key in unusual)]) if shapes else NOTHING
 

@@ -57,8 +57,8 @@ def load_checkpoint(source: str | Path) -> Checkpoint:
     path = Path(source).expanduser()
     name = path.resolve().name.removesuffix(".gguf") if path.exists() else str(source)
     names_a_file = path.is_file() or (":" in str(source) and not path.is_dir())
-    has_tokenizer = not names_a_file and hub.has_file(source, "tokenizer.json")
-    place = hub.snapshot(source, _SMALL_FILES) if has_tokenizer else hub.find_gguf(source)
+    folder = None if names_a_file else hub.snapshot_if_it_has("tokenizer.json", source, _SMALL_FILES)
+    place = folder or hub.find_gguf(source)
     if place is None:
         raise ModelError(f"{source} has neither a tokenizer.json nor a GGUF file")
     try:
