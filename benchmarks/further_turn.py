@@ -19,8 +19,9 @@ from transformers import AutoTokenizer
 
 from benchmarks.agent import Agent
 from benchmarks.parsers.tables import print_table
-from descant.core.chat_shapes import read_messages, read_tools
+from descant.core.chat_shapes import read_messages
 from descant.core.conversation import Conversation
+from descant.core.tool_shapes import read_tools
 from descant.model import Model
 from descant.prompt.history.splicing import History
 from tests.support import templates

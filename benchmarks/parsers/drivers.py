@@ -16,7 +16,7 @@ import descant
 from benchmarks.parsers.families import TOOLS, Answer, Family, Turn
 from benchmarks.parsers.stand_ins import absent
 from benchmarks.peers import HARMONY_FOLDER
-from descant.core.chat_shapes import read_tools
+from descant.core.tool_shapes import read_tools
 
 
 def _request(turn: Turn) -> dict[str, Any]:

@@ -6,9 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from descant.core.chat_shapes import ToolLike, read_messages, read_tools
+from descant.core.chat_shapes import read_messages
 from descant.core.conversation import Conversation, JsonObject, Message
 from descant.core.files import read_text
+from descant.core.tool_shapes import ToolLike, read_tools
 from descant.core.validate import convert
 from descant.detect import detect_format
 from descant.errors import ModelError

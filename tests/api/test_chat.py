@@ -1,4 +1,3 @@
-import openai
 import pytest
 
 from tests.support.sdks import assert_valid
@@ -98,11 +97,6 @@ def test_a_final_message_can_be_continued(hermes):
 def test_thinking_can_be_switched_off(qwen_xml, option):
     assert qwen_xml.play("Hi.").read("chat", request_for("chat", **option)).text == "Hi."
     assert qwen_xml.prompts[0].endswith("</think>\n\n")
-
-
-def test_the_old_functions_field_is_refused_and_not_ignored(hermes):
-    with pytest.raises(openai.BadRequestError, match="functions: not supported; declare them in tools"):
-        hermes.openai.chat.completions.create(**request_for("chat", tools=(), functions=[{"name": "f"}]))
 
 
 def test_both_sdks_can_list_the_model(hermes):

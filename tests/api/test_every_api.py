@@ -178,7 +178,9 @@ def test_an_image_from_the_user_is_refused(hermes, api):
     messages = [{"role": "user", "content": [{"type": "text", "text": "See?"}, {"type": kind}]}]
     answer = hermes.post(api, request_for(api) | {"input" if api == "responses" else "messages": messages})
     assert answer.status == 400
-    assert answer.json["error"]["message"].endswith(f"[0].content[1].type: this server reads only text, not {kind!r}")
+    assert answer.json["error"]["message"].endswith(
+        "[0].content[1].type: cannot show the model an image: this model reads only text"
+    )
 
 
 def test_sloppy_json_is_read(hermes, api):

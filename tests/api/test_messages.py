@@ -3,6 +3,7 @@ import pytest
 
 from descant.api import read_conversation
 from descant.core.conversation import ToolChoice
+from descant.prompt.images import as_notes
 from tests.support.server import request_for
 from tests.support.turns import hermes_call, thought
 
@@ -60,9 +61,8 @@ def test_results_keep_their_place_their_failure_and_a_note_of_their_image():
         {"type": "tool_result", "tool_use_id": "b", "content": [{"type": "image", "source": {}}]},
         {"type": "text", "text": "Go on."},
     ]
-    messages = read_conversation(
-        {"system": [{"type": "text", "text": "Be brief."}], "messages": [{"role": "user", "content": content}]}
-    ).messages
+    body = {"system": [{"type": "text", "text": "Be brief."}], "messages": [{"role": "user", "content": content}]}
+    messages = as_notes(read_conversation(body)).messages
     assert [(message.role, message.call_id, message.content) for message in messages] == [
         ("system", "", "Be brief."),
         ("tool", "a", "Error: no such city"),

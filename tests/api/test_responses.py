@@ -5,8 +5,9 @@ import random
 import pytest
 
 from descant.api import read_conversation
-from descant.api.responses.custom_input import CustomInput
+from descant.api.custom_input import CustomInput
 from descant.core.conversation import Call, ToolChoice
+from descant.prompt.images import as_notes
 from tests.support.sdks import assert_valid
 from tests.support.server import WEATHER, request_for, site_of
 from tests.support.turns import NEXT, harmony_answer, harmony_call, harmony_thought, hermes_call, thought, xml_call
@@ -171,7 +172,7 @@ def test_adjacent_items_are_one_turn():
         {"type": "function_call", "call_id": "b", "name": "f", "arguments": '{"cut'},
         {"type": "custom_tool_call_output", "call_id": "a", "output": [{"type": "input_image", "image_url": "data:"}]},
     ]
-    system, _, turn, result = read_conversation({"instructions": "Be brief.", "input": items}).messages
+    system, _, turn, result = as_notes(read_conversation({"instructions": "Be brief.", "input": items})).messages
     assert (system.role, system.content) == ("system", "Be brief.")
     assert (turn.reasoning, turn.content) == ("Hm.", "And:")
     assert turn.calls == (Call("a", "apply_patch", '{"input": "é\\n"}'), Call("b", "f", '{"cut'))
@@ -223,8 +224,8 @@ def test_a_websocket_upgrade_gets_426(hermes):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"input": [{"type": "computer_call"}]}, "input[0].type: items of type 'computer_call' are not supported"),
-        ({"input": [{"type": "function_call_output", "output": ""}]}, "input[0].call_id: this field is required"),
+        ({"input": [{"type": "seance"}]}, "input[0].type: items of type 'seance' are not supported"),
+        ({"input": [{"type": "function_call", "name": "f"}]}, "input[0].call_id: this field is required"),
         ({"conversation": "conv_1"}, "conversation: not supported; continue with previous_response_id"),
         ({"tool_choice": {"type": "web_search"}}, "tool_choice.type: invalid enum value 'web_search'"),
         ({"text": {"format": {"type": "json_schema"}}}, "text.format: the type json_schema needs a schema"),

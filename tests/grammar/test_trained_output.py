@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from descant import detect_format
-from descant.core.chat_shapes import read_tools
+from descant.core.tool_shapes import read_tools
 from descant.formats import get_format
 from tests.grammar.judges import request
 from tests.grammar.tools import WEATHER, taking

@@ -5,7 +5,7 @@ import re
 from functools import cache
 
 from descant import collect
-from descant.core.chat_shapes import read_tools
+from descant.core.tool_shapes import read_tools
 from tests.support.cases import exactly, parse
 
 _TAG = re.compile(r"<[^<>]+>|\[/?[A-Z_]+\]")

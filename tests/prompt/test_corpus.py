@@ -6,8 +6,8 @@ from functools import cache
 
 import pytest
 
-from descant.core.chat_shapes import read_tools
 from descant.core.conversation import Call, Message
+from descant.core.tool_shapes import read_tools
 from descant.errors import ModelError
 from descant.formats import write_turn
 from descant.model import Model

@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from descant.core.chat_shapes import read_tools
 from descant.core.conversation import Tool
+from descant.core.tool_shapes import read_tools
 from descant.prompt.harmony.typescript import write_namespace
 from tests.support.corpus import corpus_files, needs_corpus, tool_schemas
 

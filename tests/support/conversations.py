@@ -2,8 +2,9 @@
 
 import json
 
-from descant.core.chat_shapes import read_messages, read_tools
+from descant.core.chat_shapes import read_messages
 from descant.core.conversation import Conversation
+from descant.core.tool_shapes import read_tools
 
 
 def tool(name, description="", **properties):

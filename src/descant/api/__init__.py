@@ -22,8 +22,12 @@ def read_conversation(body: JsonObject) -> Conversation:
     """Read the conversation in a request of any API, which is told by its shape. It need not name a model."""
     read = READERS[_api_of(body)]
     request = read({"model": ""} | body, Options())
-    if request.skipped:
-        logger.warning("skipped tools of types that Descant cannot run: %s", ", ".join(map(repr, request.skipped)))
+    intake = request.intake
+    if intake.skipped_tools:
+        kinds = ", ".join(map(repr, intake.skipped_tools))
+        logger.warning("skipped tools of types that Descant cannot run: %s", kinds)
+    if intake.ignored:
+        logger.warning("ignored fields that Descant does not serve: %s", ", ".join(map(repr, intake.ignored)))
     return request.conversation
 
 

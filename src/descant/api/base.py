@@ -7,6 +7,7 @@ from descant.api.framing import SSE, Framing
 from descant.api.seal import Sealer
 from descant.core.conversation import Conversation, JsonObject
 from descant.core.events import Event
+from descant.core.intake import Intake
 from descant.errors import DescantError
 
 ApiName: TypeAlias = Literal["chat", "responses", "messages"]
@@ -52,4 +53,4 @@ class Request(Generic[E]):
     encoder: E
     stream: bool
     choices: int = 1
-    skipped: tuple[str, ...] = ()  # the types of hosted tools, which only their vendor can run
+    intake: Intake = field(default_factory=Intake)  # what the request holds that is left out

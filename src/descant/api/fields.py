@@ -1,12 +1,12 @@
 """The request fields that the APIs share. Null is as good as absent for every optional one."""
 
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 from descant.core.conversation import JsonObject, Sampling, ToolChoice
-from descant.core.validate import convert
+from descant.core.intake import Intake, Wire
 from descant.errors import RequestError
 
 Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -20,14 +20,23 @@ _Probability: TypeAlias = Annotated[float, Meta(ge=0, le=1)]
 
 _MOST_STOPS = 64
 _LONGEST_STOP = 1024
-# Engines' own ways to constrain output. Ignoring one like any unknown field would drop a constraint in silence.
+# Engines' own ways to constrain output. A client that sends one counts on it, and would not read a header.
 _ENGINE_CONSTRAINTS = (
     *("guided_json", "guided_regex", "guided_choice", "guided_grammar", "structured_outputs"),
     *("grammar", "json_schema", "regex", "ebnf"),
 )
 
 
-class Common(Struct, kw_only=True):
+class Thinking(Wire):
+    """Anthropic's switch for reasoning, which the Chat APIs of several model makers have too."""
+
+    type: Literal["enabled", "disabled", "adaptive", "between_tools"]
+    budget_tokens: Budget | None = None
+    display: str | None = None
+    harmless: ClassVar = ("block_binding",)
+
+
+class Common(Wire, kw_only=True):
     """Each API takes all of these, including those that its vendor does not."""
 
     model: str
@@ -45,6 +54,16 @@ class Common(Struct, kw_only=True):
     thinking_budget: Budget | None = None
     thinking_token_budget: Budget | None = None  # vLLM's name for it
     chat_template_kwargs: JsonObject | None = None
+
+    # These concern a vendor's billing, storage and caches.
+    harmless: ClassVar[tuple[str, ...]] = (
+        *("user", "metadata", "safety_identifier", "service_tier"),
+        *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),
+    )
+    refused: ClassVar[Mapping[str, str]] = {
+        **dict.fromkeys(_ENGINE_CONSTRAINTS, "constrain the answer with the API's own JSON Schema format"),
+        "moderation": "this server moderates nothing",
+    }
 
     def sampling(self, max_tokens: int | None, logprobs: int | None = None) -> Sampling:
         given = {name: getattr(self, name) for name in Sampling.__struct_fields__ if name in Common.__struct_fields__}
@@ -71,8 +90,10 @@ class Common(Struct, kw_only=True):
         }
 
 
-class _Schema(Struct):
+class _Schema(Wire):
     schema: JsonObject | None = None
+    description: str | None = None
+    harmless: ClassVar = ("name", "strict")  # every schema is enforced
 
 
 class _AnswerFormat(_Schema, kw_only=True):
@@ -80,18 +101,9 @@ class _AnswerFormat(_Schema, kw_only=True):
     json_schema: _Schema | None = None
 
 
-class _AllowedTools(Struct):
+class _AllowedTools(Wire):
     tools: list[JsonObject]
     mode: Literal["auto", "required"] = "auto"
-
-
-def refuse_unsupported(body: JsonObject, reasons: Mapping[str, str]) -> None:
-    for name in _ENGINE_CONSTRAINTS:
-        if body.get(name):
-            raise RequestError("not supported; constrain the answer with the API's own JSON Schema format", param=name)
-    for name, reason in reasons.items():
-        if body.get(name):
-            raise RequestError(f"not supported; {reason}", param=name)
 
 
 def read_stops(stops: Stops, path: str) -> tuple[str, ...]:
@@ -103,22 +115,29 @@ def read_stops(stops: Stops, path: str) -> tuple[str, ...]:
     return strings
 
 
-def read_answer_schema(value: JsonObject | None, path: str) -> JsonObject | None:
+def read_answer_schema(value: JsonObject | None, path: str, intake: Intake) -> JsonObject | None:
     """Read the schema for an answer. It is beside the type, or on Chat Completions one level further in."""
     if value is None:
         return None
-    answer = convert(value, _AnswerFormat, path)
+    answer = intake.read(value, _AnswerFormat, path)
+    given = answer.json_schema or answer
     if answer.type == "text":
+        if given.schema is not None:
+            raise RequestError("the type text takes no schema; use json_schema", param=path)
         return None
-    if answer.type == "json_object":
+    if given.schema is None and answer.type == "json_object":
         return {"type": "object"}
-    schema = (answer.json_schema or answer).schema
-    if schema is None:
+    if given.schema is None:
         raise RequestError("the type json_schema needs a schema", param=path)
-    return schema
+    if given.description and given.description != given.schema.get("description"):
+        descriptions = filter(None, (given.description, given.schema.get("description")))
+        return given.schema | {"description": "\n".join(map(str, descriptions))}
+    return given.schema
 
 
-def read_tool_choice(value: Any, parallel: bool | None, name_of: Callable[[JsonObject, str], str]) -> ToolChoice:
+def read_tool_choice(
+    value: Any, parallel: bool | None, name_of: Callable[[JsonObject, str], str], intake: Intake
+) -> ToolChoice:
     """Read OpenAI's `tool_choice`. `name_of` reads a reference to a tool, whose shape differs between its APIs."""
     if value is None or value in ("auto", "none", "required"):
         return ToolChoice(value or "auto", parallel=parallel is not False)
@@ -130,6 +149,6 @@ def read_tool_choice(value: Any, parallel: bool | None, name_of: Callable[[JsonO
     if "allowed_tools" in value:
         path += ".allowed_tools"
         value = value["allowed_tools"]
-    allowed = convert(value, _AllowedTools, path)
+    allowed = intake.read(value, _AllowedTools, path)
     names = tuple(name_of(tool, f"{path}.tools[{i}]") for i, tool in enumerate(allowed.tools))
     return ToolChoice(allowed.mode, names, parallel is not False)

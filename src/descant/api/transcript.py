@@ -2,27 +2,30 @@
 
 from dataclasses import dataclass, field
 
-from descant.core.conversation import Call, Message
+from descant.core.content import Content, joined
+from descant.core.conversation import Call, Message, Role
 
 
 @dataclass
 class AssistantTurn:
     reasoning: list[str] = field(default_factory=list)
-    texts: list[str] = field(default_factory=list)
+    texts: list[Content] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
 
     def message(self) -> Message:
         """Make one message of the turn. Blocks of one kind are joined by a newline, as in `collect`."""
         reasoning = "\n".join(filter(None, self.reasoning))
-        content = "\n".join(filter(None, self.texts))
-        return Message("assistant", content, reasoning, tuple(self.calls))
+        content = joined(filter(any, self.texts))
+        return Message("assistant", content.text, reasoning, tuple(self.calls), images=content.images)
 
 
 class Transcript:
     """Messages in order. All that the assistant says in a row is one turn: apart, the parts would each end one."""
 
     def __init__(self) -> None:
+        self.has_answer = False  # whether the assistant has spoken
         self._entries: list[Message | AssistantTurn] = []
+        self._open_calls = 0
 
     @property
     def assistant(self) -> AssistantTurn:
@@ -31,13 +34,34 @@ class Transcript:
             return self._entries[-1]
         turn = AssistantTurn()
         self._entries.append(turn)
+        self.has_answer = True
+        self._open_calls = 0
         return turn
 
-    def add(self, message: Message) -> None:
-        if message.role == "assistant":
-            self.assistant.texts.append(message.content)
+    @property
+    def awaits_result(self) -> bool:
+        """Whether the assistant's latest turn has more calls than results."""
+        return self._open_calls > 0
+
+    def add(self, role: Role, content: Content) -> None:
+        if role == "assistant":
+            self.assistant.texts.append(content)
         else:
-            self._entries.append(message)
+            self._entries.append(Message(role, content.text, images=content.images))
+
+    def extend_last(self, content: Content) -> None:
+        """Add to the latest message, which is not the assistant's."""
+        last = self._entries.pop()
+        assert isinstance(last, Message)
+        self._entries.append(last.with_body(joined([last.body, content], "\n\n")))
+
+    def add_call(self, call: Call) -> None:
+        self.assistant.calls.append(call)
+        self._open_calls += 1
+
+    def add_result(self, call_id: str, content: Content) -> None:
+        self._entries.append(Message("tool", content.text, call_id=call_id, images=content.images))
+        self._open_calls -= 1
 
     def messages(self) -> list[Message]:
         messages = []

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from descant.cli.check import check
+from descant.cli.connect import connect
 from descant.cli.demo import demo
 from descant.cli.formats import formats
 from descant.cli.parse import parse
@@ -21,7 +22,7 @@ app = typer.Typer(
 )
 app.command()(demo)
 app.command(context_settings={"auto_envvar_prefix": "DESCANT"})(serve)
-for command in (parse, render, formats, replay, check):
+for command in (connect, parse, render, formats, replay, check):
     app.command()(command)
 
 

@@ -4,7 +4,9 @@ import json
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from descant.core.content import Content, Image
 from descant.errors import RequestError
 
 JsonObject: TypeAlias = dict[str, Any]
@@ -21,6 +23,11 @@ class InputGrammar(Struct, frozen=True):
 
     syntax: Literal["lark", "regex"]
     definition: str
+
+
+def free_form_arguments(text: str) -> str:
+    """Write a free-form tool's text as the arguments that the model knows it by."""
+    return json.dumps({"input": text}, ensure_ascii=False)
 
 
 def free_form_input(arguments: str) -> str:
@@ -46,6 +53,9 @@ class Tool(Struct, frozen=True):
     input_grammar: InputGrammar | None = None
     # The client's own `function` object. Templates print it whole, so its key order and extra keys reach the prompt.
     source: JsonObject | None = None
+    whole: bool = False  # its client takes the arguments only as an object, so never ones that are cut or invalid
+    loaded: bool = False  # a later message declares it, so the list at the start of the prompt does not
+    withdrawn: bool = False  # a later message takes it away, but the list stays as it was
 
     def as_chat(self) -> JsonObject:
         """Return the tool in Chat Completions shape, which is what templates expect."""
@@ -69,6 +79,15 @@ class Message(Struct, frozen=True):
     calls: tuple[Call, ...] = ()
     call_id: str = ""  # the call that a tool message answers
     name: str = ""
+    images: tuple[Image, ...] = ()
+
+    @property
+    def body(self) -> Content:
+        """The text together with its images."""
+        return Content(self.content, self.images)
+
+    def with_body(self, body: Content) -> "Message":
+        return replace(self, content=body.text, images=body.images)
 
 
 class ToolChoice(Struct, frozen=True):
@@ -111,9 +130,10 @@ class Conversation(Struct, frozen=True):
     whole_calls: bool = False  # hold each call until it has ended, and pass on none that is cut or invalid
     call_checks: CallChecks = "off"
     streamed: bool = True  # whether the client sees the reply before it is whole
+    documents: tuple[JsonObject, ...] = ()  # for the model to answer from
 
     def __post_init__(self) -> None:
-        declared = {tool.name for tool in self.tools}
+        declared = {tool.name for tool in self.tools if not tool.withdrawn}
         for name in self.tool_choice.allowed or ():
             if name not in declared:
                 raise RequestError(f"{name!r} is not among the tools", param="tool_choice")
@@ -121,9 +141,19 @@ class Conversation(Struct, frozen=True):
             raise RequestError("a call is required, but there is no tool to call", param="tool_choice")
 
     @property
+    def images(self) -> list[Image]:
+        return [image for message in self.messages for image in message.images]
+
+    @property
+    def listed_tools(self) -> tuple[Tool, ...]:
+        """The tools that the start of the prompt declares."""
+        return tuple(tool for tool in self.tools if not tool.loaded)
+
+    @property
     def callable_tools(self) -> tuple[Tool, ...]:
         """The tools that `tool_choice` lets the model call. The prompt lists them all regardless."""
         choice = self.tool_choice
         if choice.mode == "none":
             return ()
-        return tuple(tool for tool in self.tools if choice.allowed is None or tool.name in choice.allowed)
+        offered = (tool for tool in self.tools if not tool.withdrawn)
+        return tuple(tool for tool in offered if choice.allowed is None or tool.name in choice.allowed)

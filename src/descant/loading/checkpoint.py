@@ -33,6 +33,7 @@ class Checkpoint:
     response_template: Any = None  # transformers' description of the model's output, as it stands in the file
     template_without_tools: str | None = None  # only if the model has a second template for such requests
     template_family: str | None = None  # the family whose template Descant supplied, if the model has none
+    has_vision: bool | None = None  # None where the files do not say, as a GGUF file does not
 
 
 def load_checkpoint(source: str | Path, tokenizer: str | Path | None = None) -> Checkpoint:
@@ -95,6 +96,7 @@ def _read(name: str, model: Source, tokenizer: Source) -> Checkpoint:
         response_template=model.response_template or tokenizer.response_template,
         template_without_tools=template_without_tools,
         template_family=family,
+        has_vision=model.has_vision,
     )
 
 

@@ -56,6 +56,7 @@ class Folder:
         self.vocabulary_size = _first_size([self._config.get("vocab_size")])
         self.context_length = _context_length(self._config, self.tokenizer_config)
         self.response_template: Any = self.tokenizer_config.get("response_template")
+        self.has_vision = _has_vision(whole_config)
 
     def read_vocabulary(self, model_tokenizer_config: JsonObject) -> Vocabulary:
         assert self._vocabulary_file
@@ -123,6 +124,13 @@ class Folder:
         if path.is_file():
             return read_text(path)
         return None
+
+
+def _has_vision(config: JsonObject) -> bool | None:
+    """Many text-only models share a template with a sister that sees, so only the architecture can tell."""
+    if "hidden_size" not in config and "text_config" not in config and "architectures" not in config:
+        return None
+    return any(word in key for key in config for word in ("vision", "visual", "image", "img"))
 
 
 def _end_ids(config: JsonObject, file: str) -> list[int]:

@@ -35,6 +35,7 @@ class GgufFile:
         self._metadata = metadata
         self.tokenizer_config: JsonObject = {}
         self.response_template: Any = None
+        self.has_vision: bool | None = None  # the projector is a file of its own
         self.model_type: str | None = None  # llama.cpp has its own names, and one may stand for several types
         self.vocabulary_size: int | None = None
         self.context_length: int | None = None

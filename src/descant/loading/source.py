@@ -24,6 +24,7 @@ class Source(Protocol):
     vocabulary_size: int | None  # as the weights have it, which may be padded
     context_length: int | None
     response_template: Any
+    has_vision: bool | None
 
     def read_vocabulary(self, model_tokenizer_config: JsonObject) -> Vocabulary:
         """Build the vocabulary. `model_tokenizer_config` serves where this source has no tokenizer_config.json."""

@@ -21,10 +21,10 @@ from typing import Literal
 from msgspec.structs import replace
 
 from descant.core import events as ev
-from descant.core.chat_shapes import ToolLike, read_tools
 from descant.core.conversation import TurnStart
 from descant.core.surrogates import STOP, TRUNCATED, ends_with_high_half, without_surrogates
 from descant.core.tokens import TokenTable
+from descant.core.tool_shapes import ToolLike, read_tools
 from descant.formats import Format, get_format
 from descant.parse.blocks import Blocks, Opening
 from descant.parse.decoding import Decoding, decoding

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from descant.core.content import PromptImage
 from descant.core.conversation import Tool, TurnStart
 
 
@@ -13,6 +14,7 @@ class Prompt:
     tools: tuple[Tool, ...]
     start: TurnStart  # where the prompt leaves the model
     _spell: Callable[[], str] = field(repr=False, compare=False)
+    images: tuple[PromptImage, ...] = field(default=(), repr=False)  # in the order of their placeholders
 
     @cached_property
     def text(self) -> str:

@@ -6,16 +6,18 @@ A writer first makes marked text, in which the prompt's own markers differ from 
 
 import re
 from collections.abc import Iterable
-from functools import partial
+from functools import cached_property, partial
 
 from msgspec.structs import replace
 
+from descant.core.content import PromptImage
 from descant.core.conversation import Conversation, TurnStart
 from descant.core.tokens import TokenTable
 from descant.errors import ContextOverflowError, RequestError
 from descant.formats import Format
 from descant.formats.patterns import split
 from descant.loading.checkpoint import Checkpoint
+from descant.prompt.images import CANNOT_SEE, check_roles, place, without_images
 from descant.prompt.marking_check import SAMPLE_CHAT, SAMPLE_TOOL_LOOP, encode_marked
 from descant.prompt.marks import MARK, PromptMarks
 from descant.prompt.rendered import Prompt
@@ -41,6 +43,7 @@ class Renderer:
         self.template = self.writer.template
         self._vocabulary = vocabulary
         self._marks = self.writer.marks
+        self._may_see = checkpoint.has_vision is not False
         self._endings = [(self._marks.mark(text), start) for text, start in endings]
 
         end_ids = checkpoint.stop_ids | self._ids(format.stop) | self._ends_of_answers(checkpoint)
@@ -57,11 +60,41 @@ class Renderer:
         )
         self.turn_end = self._pattern_of(end_ids | end_of_message)  # finds the end of a turn in marked text
 
+    @cached_property
+    def image_placeholder(self) -> list[int]:
+        """The ids that the template writes for an image. There are none if the model cannot see."""
+        if self.template is None or not self._may_see:
+            return []
+        marked = self.template.images.placeholder
+        spellings = [self._marks.spellings[mark] for mark in MARK.findall(marked)]
+        if not all(spelling in self._vocabulary.controls for spelling in spellings):
+            return []
+        return self.encode(marked)
+
     def render(self, conversation: Conversation, *, scope: str = "", context: int | None = None) -> Prompt:
+        conversation = self.with_images_fitted(conversation)
         marked = self.write(conversation)
         token_ids = self.encode(marked, scope, context)
+        images = self.place_images(conversation, token_ids)
+        if images is None:
+            raise RequestError("the model's chat template does not write each of these images", param="messages")
         start = self.start(conversation, marked)
-        return Prompt(token_ids, conversation.tools, start, partial(self._marks.spell, marked))
+        return Prompt(token_ids, conversation.tools, start, partial(self._marks.spell, marked), images)
+
+    def with_images_fitted(self, conversation: Conversation) -> Conversation:
+        """Leave a conversation with only such images as the prompt can hold, or raise RequestError."""
+        if not conversation.images:
+            return conversation
+        if not self.image_placeholder:
+            return without_images(conversation, CANNOT_SEE)
+        check_roles(conversation)
+        return conversation
+
+    def place_images(self, conversation: Conversation, token_ids: list[int]) -> tuple[PromptImage, ...] | None:
+        """Find each image's placeholder, or give None if there is not exactly one for each."""
+        if self.template is None or not conversation.images:
+            return ()
+        return place(self.template.images_in_order(conversation), token_ids, self.image_placeholder)
 
     def write(self, conversation: Conversation) -> str:
         """Write the prompt as marked text."""

@@ -48,7 +48,7 @@ class CallGate:
 
     @staticmethod
     def is_needed(conversation: Conversation) -> bool:
-        checked = any(tool.strict or tool.free_form or tool.input_grammar for tool in conversation.tools)
+        checked = any(tool.strict or tool.whole or tool.free_form or tool.input_grammar for tool in conversation.tools)
         limited = conversation.tool_choice != ToolChoice() or conversation.answer_schema is not None
         return checked or limited or conversation.whole_calls or conversation.call_checks == "retry"
 
@@ -84,7 +84,7 @@ class CallGate:
 
     @property
     def _must_be_whole(self) -> bool:
-        return self._conversation.whole_calls or self._rules.is_strict(self._start.name)
+        return self._conversation.whole_calls or self._rules.needs_whole_call(self._start.name)
 
     def _start_call(self, start: ev.CallStart) -> list[ev.Event]:
         self._start = start

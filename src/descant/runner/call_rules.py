@@ -31,8 +31,9 @@ class CallRules:
         self._declared = {tool.name: tool for tool in conversation.tools}
         self._callable = {tool.name: tool for tool in conversation.callable_tools}
 
-    def is_strict(self, name: str) -> bool:
-        return name in self._callable and self._callable[name].strict
+    def needs_whole_call(self, name: str) -> bool:
+        tool = self._declared.get(name)
+        return tool is not None and (tool.strict or tool.whole)
 
     def may_call(self, name: str) -> bool:
         return name in self._callable

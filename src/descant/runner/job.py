@@ -85,6 +85,12 @@ class Job:
     def usage(self) -> Usage:
         return Usage.of_choices([reply.usage for reply in self.replies])
 
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether the model would write the same again, since nothing is left to chance."""
+        sampling = self.replies[0].generations[0].turn.conversation.sampling
+        return sampling.temperature == 0 or sampling.top_k == 1 or sampling.seed is not None
+
     def call_ends(self) -> Iterator[CallEnd]:
         """Yield how each call ended, those that were not passed on included."""
         for turn in self._turns():

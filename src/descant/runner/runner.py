@@ -20,7 +20,7 @@ from typing import Self, TypeAlias
 from msgspec.structs import replace
 
 from descant.config.policy import Policy, default_sampling, under_policy
-from descant.core.conversation import Call, CallChecks, Conversation, Message
+from descant.core.conversation import Call, CallChecks, Conversation, Message, Sampling
 from descant.core.events import Event
 from descant.engines import Engine, EngineInfo, EngineRequest
 from descant.errors import EngineError, SetupError
@@ -88,6 +88,8 @@ class Runner:
     async def _run(self, job: Job, choice: int, sequel: Sequel | None) -> AsyncGenerator[Progress, None]:
         reply = job.replies[choice]
         numbered = reply.numbered
+        if reply.generations[0].turn.tokens_left == 0:
+            await self._fill_cache(job)
         while True:
             generation = reply.generations[-1]
             turn = generation.turn
@@ -115,6 +117,13 @@ class Runner:
             yield choice, numbered(events)
             reply.generations.append(await asyncio.to_thread(prepare_next))
         yield choice, [*numbered(events), reply.conclude()]
+
+    async def _fill_cache(self, job: Job) -> None:
+        """Have the engine read a prompt that asks for no tokens. Engines write at least one, which is dropped."""
+        request = EngineRequest(job.prompt.token_ids, Sampling(max_tokens=1), affinity=job.affinity)
+        async with aclosing(self.engine.generate(request)) as batches:
+            async for _ in batches:
+                pass
 
     async def _what_follows(
         self, generation: Generation, outcome: Outcome, scope: str, sequel: Sequel | None

@@ -28,7 +28,7 @@ def settle(asked: Sampling, defaults: Sampling, engine: EngineInfo, room: int) -
             values[name] = value
         elif name != "max_tokens" and value not in (None, _NO_EFFECT.get(name)):
             raise RequestError(f"the {engine.name} engine does not support this option", param=name)
-    values["max_tokens"] = min(asked.max_tokens or room, room)
+    values["max_tokens"] = room if asked.max_tokens is None else min(asked.max_tokens, room)
     return Sampling(**values)
 
 

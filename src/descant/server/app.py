@@ -23,7 +23,7 @@ from descant.server.routes import ROUTES, Endpoint
 from descant.server.service import Service
 from descant.server.ticket import Abandoned, as_reported
 
-_EXPOSED_HEADERS = ("x-request-id", "request-id", "retry-after", "x-descant-skipped-tools")
+_EXPOSED_HEADERS = ("x-request-id", "request-id", "retry-after", "x-descant-skipped-tools", "x-descant-ignored")
 
 _GetService: TypeAlias = Callable[[], Awaitable[Service]]
 

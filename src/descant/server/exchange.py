@@ -9,10 +9,14 @@ from starlette.types import Message, Receive, Scope, Send
 from descant.api.messages import error_body
 from descant.api.wire import encode, openai_error
 from descant.core.conversation import JsonObject
-from descant.errors import DescantError, RequestError
+from descant.errors import DescantError, OutputError
 from descant.server.ticket import Abandoned, Ticket
 
-_STATUS_HEADERS = {401: {"www-authenticate": "Bearer"}, 415: {"accept-encoding": "identity"}, 429: {"retry-after": "1"}}
+_STATUS_HEADERS = {
+    401: {"www-authenticate": "Bearer"},
+    415: {"accept-encoding": "gzip, zstd"},
+    429: {"retry-after": "1"},
+}
 _POLL_SECONDS = 0.25
 
 
@@ -37,8 +41,6 @@ class Exchange:
 
     async def body(self) -> AsyncIterator[bytes]:
         """Yield the pieces of the request's body as they arrive."""
-        if self.request.headers.get("content-encoding", "identity").lower() != "identity":
-            raise RequestError("a compressed request body is not supported", code="unsupported_encoding", status=415)
         while not self.ticket.stopped_by:
             message = await self._next_message(_POLL_SECONDS)
             if message is None:
@@ -68,6 +70,8 @@ class Exchange:
         if self.ticket.status is not None:
             return  # the body stays unfinished, which every HTTP client reports
         self.headers |= _STATUS_HEADERS.get(error.status, {})
+        if self._would_recur(error):
+            self.headers["x-should-retry"] = "false"  # the SDKs of both vendors send a request again after any 5xx
         if self._is_anthropics():
             await self.answer(error_body(error) | {"request_id": self.ticket.id}, error.status)
         else:
@@ -83,6 +87,10 @@ class Exchange:
 
     async def close(self, data: bytes = b"") -> None:
         await self._send_unless_left({"type": "http.response.body", "body": data})
+
+    def _would_recur(self, error: DescantError) -> bool:
+        job = self.ticket.job
+        return isinstance(error, OutputError) and job is not None and job.is_repeatable
 
     def _is_anthropics(self) -> bool:
         """The route decides. The header does only where both vendors have the route, or neither has."""
@@ -108,5 +116,7 @@ class Exchange:
         headers = self.headers | headers
         if self.ticket.skipped_tools:
             headers["x-descant-skipped-tools"] = ", ".join(self.ticket.skipped_tools)
+        if self.ticket.ignored:
+            headers["x-descant-ignored"] = ", ".join(self.ticket.ignored)
         raw = [(name.encode(), value.encode()) for name, value in headers.items()]
         await self._send_unless_left({"type": "http.response.start", "status": status, "headers": raw})

@@ -24,10 +24,7 @@ class ResolvedRequest:
     async def save(self, store: Store, owner: str) -> None:
         response = self.request.encoder.whole()
         items = responses.identified(self.links.items, len(self.history))
-        try:
-            await store.save(owner, response, items, self.links.previous_response_id)
-        except NotFoundError:  # the previous response was deleted meanwhile
-            await store.save(owner, response, self.history + items, None)
+        await store.save_after(owner, response, items, self.links.previous_response_id, self.history)
 
 
 async def resolve(service: Service, ticket: Ticket, body: JsonObject) -> ResolvedRequest:

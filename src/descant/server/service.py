@@ -98,20 +98,20 @@ class Service:
         """Do work that grows with the size of a request, so that other streams keep flowing."""
         if ticket.size <= _INLINE_BYTES:
             return work()
-        return await self._in_thread(ticket, work)
+        return await self.in_thread(ticket, work)
 
     async def prepare(self, ticket: Ticket, request: Request[Encoder]) -> Job:
         self._admit(ticket, request)
         self.capacity.take_places(ticket, request.choices)
         conversation = replace(request.conversation, streamed=request.stream)
         work = partial(self.runner.prepare, conversation, scope=ticket.owner, choices=request.choices)
-        ticket.job = await self._in_thread(ticket, work)  # even a short schema can take long
+        ticket.job = await self.in_thread(ticket, work)  # even a short schema can take long
         return ticket.job
 
     async def count_tokens(self, ticket: Ticket, request: Request[Encoder]) -> int:
         self._admit(ticket, request)
         work = partial(self.runner.count_tokens, request.conversation, scope=ticket.owner)
-        return await self._in_thread(ticket, work)
+        return await self.in_thread(ticket, work)
 
     async def deliver(self, ticket: Ticket, job: Job, encoder: Encoder, outlet: Outlet) -> None:
         """Run a job, and write its reply to an outlet."""
@@ -129,7 +129,8 @@ class Service:
         self.metrics.observe_history(self.runner.history.counts)
         log_request(ticket, ended)
         if self.recorder and ticket.traced:
-            served = Served(ticket.id, ticket.traced, ticket.started, ended, ticket.status, ticket.job, ticket.error)
+            traced = replace(ticket.traced, ignored=list(ticket.ignored), skipped_tools=list(ticket.skipped_tools))
+            served = Served(ticket.id, traced, ticket.started, ended, ticket.status, ticket.job, ticket.error)
             self.recorder.record(served)
 
     async def drain(self) -> None:
@@ -143,7 +144,7 @@ class Service:
             ticket.stopped_by = ShutdownError()
         await self._wait_until_idle(FAREWELL_SECONDS)
 
-    async def _in_thread(self, ticket: Ticket, work: Callable[[], T]) -> T:
+    async def in_thread(self, ticket: Ticket, work: Callable[[], T]) -> T:
         """Large requests take turns, which bounds their memory and leaves the other threads to the rest."""
         executor = self._large if ticket.size > _LARGE_BYTES else None
         return await asyncio.get_running_loop().run_in_executor(executor, work)
@@ -153,10 +154,13 @@ class Service:
         limit = self.settings.limits.max_tools
         if count > limit:
             raise RequestError(f"{count} tools are over the limit of {limit} ({flag('max_tools')})", param="tools")
-        if request.skipped:
-            ticket.skipped_tools = tuple(map(_fit_for_a_header, request.skipped[:16]))
+        ticket.skipped_tools = tuple(map(_fit_for_a_header, request.intake.skipped_tools))
+        ticket.ignored = tuple(map(_fit_for_a_header, request.intake.ignored))
+        if ticket.skipped_tools:
             names = ", ".join(ticket.skipped_tools)
             logger.warning("%s: skipped hosted tools that Descant cannot run: %s", ticket.id, names)
+        if ticket.ignored:
+            logger.warning("%s: ignored fields that Descant does not serve: %s", ticket.id, ", ".join(ticket.ignored))
 
     async def _wait_until_idle(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -165,4 +169,4 @@ class Service:
 
 
 def _fit_for_a_header(name: str) -> str:
-    return re.sub(r"[^\w.-]", "_", name[:64], flags=re.ASCII)
+    return re.sub(r"[^\w.\[\]-]", "_", name, flags=re.ASCII)

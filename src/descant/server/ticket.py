@@ -29,6 +29,7 @@ class Ticket:
     owner: str = ""
     size: int = 0  # of the request in bytes, with all that it draws from the store
     skipped_tools: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()  # the paths of fields that were left out
     traced: layout.Request | None = None  # only while the server records
 
     job: Job | None = None

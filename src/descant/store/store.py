@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
@@ -10,7 +10,7 @@ from typing import TypeVar
 from sqlalchemy import Connection
 
 from descant.core.conversation import JsonObject
-from descant.errors import SetupError, StoreError
+from descant.errors import NotFoundError, SetupError, StoreError
 from descant.store import chains, responses, runs
 from descant.store.contents import Owner
 from descant.store.database import Database, Lock
@@ -75,6 +75,20 @@ class Store:
             await self._write_ending(saving.key, self._insert_or_replace(saving))
         elif await self._insert_or_replace(saving):
             self._leased.add(saving.key)
+
+    async def save_after(
+        self,
+        owner: str,
+        response: JsonObject,
+        input_items: list[JsonObject],
+        previous_id: str | None,
+        history: Sequence[JsonObject],
+    ) -> None:
+        """Save a turn that follows another. If that has been deleted meanwhile, its `history` is saved with this."""
+        try:
+            await self.save(owner, response, input_items, previous_id)
+        except NotFoundError:
+            await self.save(owner, response, [*history, *input_items], None)
 
     async def get(self, owner: str, response_id: str) -> JsonObject | None:
         return await self._read_settled(Owner(owner).key_for(response_id), responses.assemble)

@@ -20,17 +20,20 @@ class _Part(Struct, omit_defaults=True):
 
 
 class Resolved(_Part):
-    """What the store added to a Responses request."""
+    """What the store added to a request."""
 
-    history: list[dict[str, Any]]  # the items behind `previous_response_id`
+    history: list[dict[str, Any]]  # the items behind `previous_response_id`, or the messages of a thread
     input: list[dict[str, Any]] | None  # with its references looked up, if it had any
     store: bool
+    fields: dict[str, Any] = {}  # those that a thread's first request set
 
 
 class Request(_Part):
     api: Literal["chat", "responses", "messages"]
     body: dict[str, Any]
     resolved: Resolved | None = None
+    ignored: list[str] = []  # the paths of fields that were left out
+    skipped_tools: list[str] = []
 
 
 class Server(_Part):

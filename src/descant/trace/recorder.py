@@ -126,5 +126,10 @@ def _turn(turn: Turn, started: float) -> tuple[list[layout.Batch], list[layout.B
 
 def _without_secrets(request: layout.Request) -> layout.Request:
     if resolved := request.resolved:
-        resolved = replace(resolved, history=redacted(resolved.history), input=redacted(resolved.input))
-    return layout.Request(request.api, redacted(request.body), resolved)
+        resolved = replace(
+            resolved,
+            history=redacted(resolved.history),
+            input=redacted(resolved.input),
+            fields=redacted(resolved.fields),
+        )
+    return replace(request, body=redacted(request.body), resolved=resolved)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from msgspec import Struct
 from msgspec.structs import replace
 
-from descant.api import READERS, Encoder, Options, Request, responses
+from descant.api import READERS, Encoder, Options, Request, messages, responses
 from descant.config.engine import BatchSize
 from descant.config.policy import Policy, under_policy
 from descant.core.conversation import TurnStart
@@ -71,6 +71,8 @@ class Rerun:
         resolved = request.resolved
         if resolved is None:
             return READERS[request.api](request.body, options)
+        if request.api == "messages":
+            return messages.read(request.body, options, messages.ThreadPast(resolved.history, resolved.fields))
         return responses.read_resolved(request.body, options, resolved.history, resolved.input, stored=resolved.store)
 
     def parser(self, start: TurnStart) -> Parser:

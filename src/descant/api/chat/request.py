@@ -1,29 +1,27 @@
 """A Chat Completions request as a Conversation."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 from descant.api import fields
 from descant.api.base import Options, Request
+from descant.api.chat.choice import ChoiceStyle
 from descant.api.chat.encoder import ChatEncoder
-from descant.core.chat_shapes import read_messages, read_tools
-from descant.core.conversation import Conversation, JsonObject
+from descant.core.chat_shapes import read_messages
+from descant.core.conversation import Conversation, JsonObject, Tool, ToolChoice
+from descant.core.intake import Intake, Wire
+from descant.core.tool_shapes import read_tools
 from descant.core.validate import convert
 from descant.errors import RequestError
 
-_UNSUPPORTED = {
-    "functions": "declare them in tools",
-    "function_call": "use tool_choice",
-    "audio": "this server writes only text",
-}
 
-
-class _StreamOptions(Struct):
+class _StreamOptions(Wire):
     include_usage: bool | None = None
+    harmless: ClassVar = ("include_obfuscation",)
 
 
-class _Named(Struct):
+class _Named(Wire):
     name: str
 
 
@@ -32,6 +30,9 @@ class _Body(fields.Common, kw_only=True):
     tools: list[Any] | None = None
     tool_choice: Any = None
     parallel_tool_calls: bool | None = None
+    functions: list[JsonObject] | None = None  # these two came before `tools`
+    function_call: Literal["auto", "none"] | _Named | None = None
+    documents: list[JsonObject | str] | None = None
     response_format: JsonObject | None = None
     max_completion_tokens: fields.TokenLimit | None = None
     max_tokens: fields.TokenLimit | None = None
@@ -42,42 +43,91 @@ class _Body(fields.Common, kw_only=True):
     stream_options: _StreamOptions | None = None
     reasoning_effort: fields.Effort | None = None
     enable_thinking: bool | None = None
+    thinking: fields.Thinking | bool | None = None
     continue_final_message: bool | None = None
     web_search_options: JsonObject | None = None
+    modalities: list[Literal["text"]] | None = None
+
+    harmless: ClassVar = (*fields.Common.harmless, "prediction", "store")
+    refused: ClassVar = {**fields.Common.refused, "audio": "this server writes only text"}
 
 
 def read(json: JsonObject, options: Options) -> Request[ChatEncoder]:
-    body = convert(json, _Body)
-    fields.refuse_unsupported(json, _UNSUPPORTED)
-    if body.top_logprobs and not body.logprobs:
-        raise RequestError("needs logprobs to be true", param="top_logprobs")
-    logprobs = None
-    if body.logprobs:
-        logprobs = body.top_logprobs or 0
+    intake = Intake()
+    body = intake.read(json, _Body)
+    if body.web_search_options is not None:
+        intake.skip_tool("web_search")
+    logprobs = _read_logprobs(body)
+    tools, tool_choice = _read_tools(body, intake)
     conversation = Conversation(
-        read_messages(body.messages),
-        read_tools(body.tools),
-        fields.read_tool_choice(body.tool_choice, body.parallel_tool_calls, _tool_name),
-        fields.read_answer_schema(body.response_format, "response_format"),
+        read_messages(body.messages, intake=intake),
+        tools,
+        tool_choice,
+        fields.read_answer_schema(body.response_format, "response_format", intake),
         body.sampling(body.max_completion_tokens or body.max_tokens, logprobs),
         fields.read_stops(body.stop, "stop"),
         continue_final_message=bool(body.continue_final_message),
-        **body.reasoning_options(body.reasoning_effort, thinking=body.enable_thinking),
+        documents=tuple(map(_read_document, body.documents or ())),
+        **_read_thinking(body),
     )
-    encoder = ChatEncoder(
-        body.model,
-        options,
-        choices=body.n or 1,
+    style = ChoiceStyle(
+        reasoning_field=options.reasoning_field,
         logprobs=logprobs is not None,
-        include_usage=bool(body.stream_options and body.stream_options.include_usage),
+        custom_tools=frozenset(tool.name for tool in tools if tool.free_form),
+        legacy_calls=bool(body.functions),
     )
-    skipped: tuple[str, ...] = ()
-    if body.web_search_options is not None:
-        skipped = ("web_search",)
-    return Request(conversation, encoder, bool(body.stream), body.n or 1, skipped)
+    choices = body.n or 1
+    include_usage = bool(body.stream_options and body.stream_options.include_usage)
+    encoder = ChatEncoder(body.model, options.framing, style, choices=choices, include_usage=include_usage)
+    return Request(conversation, encoder, bool(body.stream), choices, intake)
+
+
+def _read_logprobs(body: _Body) -> int | None:
+    if body.logprobs:
+        return body.top_logprobs or 0
+    if body.top_logprobs:
+        raise RequestError("needs logprobs to be true", param="top_logprobs")
+    return None
+
+
+def _read_thinking(body: _Body) -> JsonObject:
+    thinking = body.thinking
+    if isinstance(thinking, fields.Thinking):
+        is_on = thinking.type != "disabled"
+        return body.reasoning_options(body.reasoning_effort, thinking=is_on, budget=thinking.budget_tokens)
+    if thinking is None:
+        thinking = body.enable_thinking
+    return body.reasoning_options(body.reasoning_effort, thinking=thinking)
+
+
+def _read_tools(body: _Body, intake: Intake) -> tuple[tuple[Tool, ...], ToolChoice]:
+    if body.functions:
+        return _read_functions(body, intake)
+    if body.function_call not in (None, "auto", "none"):
+        raise RequestError("goes with functions; beside tools, use tool_choice", param="function_call")
+    choice = body.tool_choice or body.function_call
+    tools = read_tools(body.tools, intake=intake)
+    return tools, fields.read_tool_choice(choice, body.parallel_tool_calls, _tool_name, intake)
+
+
+def _read_functions(body: _Body, intake: Intake) -> tuple[tuple[Tool, ...], ToolChoice]:
+    """Read the older form of tools. Its reply has room for one call."""
+    if body.tools or body.tool_choice:
+        raise RequestError("cannot be sent together with tools or tool_choice", param="functions")
+    tools = read_tools(body.functions, "functions", intake)
+    if isinstance(body.function_call, _Named):
+        return tools, ToolChoice("required", (body.function_call.name,), parallel=False)
+    return tools, ToolChoice(body.function_call or "auto", parallel=False)
+
+
+def _read_document(document: JsonObject | str) -> JsonObject:
+    if isinstance(document, str):
+        return {"text": document}
+    return document
 
 
 def _tool_name(reference: JsonObject, path: str) -> str:
-    if "function" in reference:
-        return convert(reference["function"], _Named, f"{path}.function").name
+    for kind in ("function", "custom"):
+        if kind in reference:
+            return convert(reference[kind], _Named, f"{path}.{kind}").name
     return convert(reference, _Named, path).name

@@ -1,81 +1,173 @@
 """The messages of a Messages request, whose blocks hold reasoning, calls and results."""
 
+from collections.abc import Sequence
 from itertools import groupby
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, TypeAlias
 
-from msgspec import Struct
-
+from descant.api import fields, foreign
+from descant.api.messages.tools import Toolbox
 from descant.api.seal import Sealer
-from descant.api.transcript import AssistantTurn, Transcript
-from descant.core.chat_shapes import arguments_text, read_content, read_part
-from descant.core.conversation import Call, JsonObject, Message
-from descant.core.validate import convert
-from descant.errors import RequestError
+from descant.api.transcript import Transcript
+from descant.core.chat_shapes import arguments_text
+from descant.core.content import Content, joined
+from descant.core.conversation import Call, JsonObject, Role
+from descant.core.intake import Intake, Wire
+from descant.core.parts import PartReader, Parts
+
+_Placed: TypeAlias = tuple[JsonObject, str]  # a block, and its path
+
+_CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
+_TOOL_CHANGES = ("tool_addition", "tool_removal")
+# Anthropic's records of which model answered, and of what an MCP server offered. The model was never shown them.
+_RECORDS = ("fallback", "mcp_tool_listing")
+_REMINDER = "<system-reminder>"
 
 
-class _Message(Struct):
+class _Effort(Wire):
+    effort: fields.Effort | None = None
+
+
+class _Message(Wire):
     role: Literal["user", "assistant", "system"]
-    content: str | list[JsonObject]
+    content: str | list[JsonObject] = ""
+    clear_at: Literal["next_user_message", "never"] | None = None
+    output_config: _Effort | None = None
 
 
-class _Thinking(Struct):
+class _Thinking(Wire):
     thinking: str | None = None
     signature: str | None = None
     data: str | None = None  # all that a redacted block has
 
 
-class _ToolUse(Struct):
+class _ToolUse(Wire):
     id: str
     name: str
     input: JsonObject | str | None = None
+    harmless: ClassVar = ("caller", "toolset_name", "server_name")
 
 
-class _ToolResult(Struct):
+class _ToolResult(Wire):
     tool_use_id: str
-    content: str | list[JsonObject | str] | None = None
+    content: Parts = None
     is_error: bool | None = None
+    status: Literal["running", "completed", "failed"] | None = None
+    harmless: ClassVar = ("toolset_name",)
 
 
-def read_turns(messages: list[Any], sealer: Sealer) -> list[Message]:
-    transcript = Transcript()
-    for i, value in enumerate(messages):
-        message = convert(value, _Message, f"messages[{i}]")
+class _HostedResult(Wire):
+    tool_use_id: str
+    content: Any = None
+    harmless: ClassVar = ("caller",)
+
+
+class TurnReader:
+    def __init__(self, toolbox: Toolbox, sealer: Sealer, intake: Intake) -> None:
+        self.transcript = Transcript()
+        self.effort: fields.Effort | None = None  # as a system message has set it for this turn
+        self._toolbox = toolbox
+        self._sealer = sealer
+        self._intake = intake
+
+    def read(self, values: Sequence[tuple[Any, str]]) -> None:
+        """Read all the messages, each with its path."""
+        messages = [(self._intake.read(value, _Message, path), path) for value, path in values]
+        users = [index for index, (message, _) in enumerate(messages) if message.role == "user"]
+        last_user = max(users, default=-1)
+        for index, (message, path) in enumerate(messages):
+            is_past = index < last_user
+            if message.output_config and not is_past:
+                self.effort = message.output_config.effort
+            self._read_message(message, path, is_cleared=is_past and message.clear_at == "next_user_message")
+
+    def _read_message(self, message: _Message, path: str, *, is_cleared: bool) -> None:
         if isinstance(message.content, str):
-            transcript.add(Message(message.role, message.content))
-            continue
-        blocks = [(block, f"messages[{i}].content[{j}]") for j, block in enumerate(message.content)]
+            is_silent = is_cleared or (message.role == "system" and not message.content)
+            if not is_silent:
+                self.transcript.add(message.role, Content(message.content))
+            return
+        blocks = [(block, f"{path}.content[{index}]") for index, block in enumerate(message.content)]
+        if is_cleared:
+            blocks = [(block, place) for block, place in blocks if block.get("type") in _TOOL_CHANGES]
         if message.role == "assistant":
-            for block, path in blocks:
-                _read_assistant_block(transcript.assistant, block, path, sealer)
-            continue
-        for are_results, run in groupby(blocks, lambda entry: entry[0].get("type") == "tool_result"):
+            for block, place in blocks:
+                self._read_assistant_block(block, place)
+        else:
+            self._read_blocks(message.role, blocks)
+
+    def _read_blocks(self, role: Role, blocks: list[_Placed]) -> None:
+        """Read a message that is not the assistant's."""
+        follows_result = False
+        for are_results, group in groupby(blocks, lambda placed: placed[0].get("type") == "tool_result"):
+            run = list(group)
             if are_results:
                 for block, path in run:
-                    transcript.add(_read_result(block, path))
+                    self._read_result(block, path)
+                follows_result = True
+                continue
+            content = joined(self._read_part(role, block, path) for block, path in run)
+            if follows_result and all(_is_reminder(block) for block, _ in run):
+                self.transcript.extend_last(content)  # as a user's message it would end the tool loop
             else:
-                texts = [read_part(block, path, message.role) for block, path in run]
-                transcript.add(Message(message.role, "\n".join(texts)))
-    turns = transcript.messages()
-    if not turns:
-        raise RequestError("at least one message with content is required", param="messages")
-    return turns
+                self.transcript.add(role, content)
+
+    def _read_part(self, role: Role, block: JsonObject, path: str) -> Content:
+        if block.get("type") in _TOOL_CHANGES:
+            return self._toolbox.change(block, path)
+        return PartReader(self._intake, role).read_part(block, path)
+
+    def _read_assistant_block(self, block: JsonObject, path: str) -> None:
+        kind = str(block.get("type"))
+        if kind in ("thinking", "redacted_thinking"):
+            self._read_thinking(block, path)
+        elif kind in _CALLS:
+            use = self._intake.read(block, _ToolUse, path)
+            self.transcript.add_call(Call(use.id, use.name, arguments_text(use.input)))
+        elif kind == "mcp_tool_result":
+            self._read_result(block, path)
+        elif kind.endswith("_tool_result"):
+            result = self._intake.read(block, _HostedResult, path)
+            self.transcript.add_result(result.tool_use_id, Content(foreign.as_text(result.content)))
+        elif kind not in _RECORDS:
+            self.transcript.add("assistant", self._read_part("assistant", block, path))
+
+    def _read_thinking(self, block: JsonObject, path: str) -> None:
+        thinking = self._intake.read(block, _Thinking, path)
+        seal = thinking.signature or thinking.data
+        text = self._sealer.open(seal)
+        if text is None:
+            text = thinking.thinking or ""
+            if seal and not text:
+                self._intake.ignore(f"{path}.{block['type']}")
+        self.transcript.assistant.reasoning.append(text)
+
+    def _read_result(self, block: JsonObject, path: str) -> None:
+        result = self._intake.read(block, _ToolResult, path)
+        content = self._read_result_content(result.content, f"{path}.content")
+        # No template has a place for the status, and the model must not take a failure for a result.
+        if result.is_error or result.status == "failed":
+            content = joined([Content("Error: "), content], "")
+        elif result.status == "running":
+            content = joined([Content("Still running: "), content], "")
+        self.transcript.add_result(result.tool_use_id, content)
+
+    def _read_result_content(self, parts: Parts, path: str) -> Content:
+        if not isinstance(parts, list):
+            return Content(parts or "")
+        reader = PartReader(self._intake, "tool")
+        contents = []
+        references = []
+        for index, part in enumerate(parts):
+            if isinstance(part, dict) and part.get("type") == "tool_reference":
+                references.append((part, f"{path}[{index}]"))
+            else:
+                contents.append(reader.read_part(part, f"{path}[{index}]"))
+        if references:
+            contents.append(self._toolbox.load_references(references))
+        return joined(contents)
 
 
-def _read_assistant_block(turn: AssistantTurn, block: JsonObject, path: str, sealer: Sealer) -> None:
-    if block.get("type") in ("thinking", "redacted_thinking"):
-        thinking = convert(block, _Thinking, path)
-        unsealed = sealer.open(thinking.signature or thinking.data)
-        turn.reasoning.append(unsealed or thinking.thinking or "")
-    elif block.get("type") == "tool_use":
-        use = convert(block, _ToolUse, path)
-        turn.calls.append(Call(use.id, use.name, arguments_text(use.input)))
-    else:
-        turn.texts.append(read_part(block, path, "assistant"))
-
-
-def _read_result(block: JsonObject, path: str) -> Message:
-    result = convert(block, _ToolResult, path)
-    content = read_content(result.content, f"{path}.content", "tool")
-    if result.is_error:  # no template has a place for the flag, and the model must not take a failure for a result
-        content = f"Error: {content}"
-    return Message("tool", content, call_id=result.tool_use_id)
+def _is_reminder(block: JsonObject) -> bool:
+    """Claude Code adds notes of its own to a tool's result, as text that looks like the user's."""
+    text = block.get("text")
+    return isinstance(text, str) and text.lstrip().startswith(_REMINDER)

@@ -135,4 +135,7 @@ def error_body(error: DescantError) -> JsonObject:
     kind = _ERROR_TYPES.get(error.status, "invalid_request_error")
     if error.status >= 500:
         kind = "api_error"
-    return {"type": "error", "error": {"type": kind, "message": str(error), "code": error.code}}
+    report: JsonObject = {"type": kind, "message": str(error), "code": error.code}
+    if error.code.startswith("thread_"):  # the SDK looks here for the errors from which it recovers
+        report["details"] = {"error_code": error.code}
+    return {"type": "error", "error": report}

@@ -1,85 +1,110 @@
 """A Messages request as a Conversation."""
 
-from typing import Any, Literal
-
-from msgspec import Struct
+import re
+from typing import Any, ClassVar, Literal
 
 from descant.api import fields
 from descant.api.base import Options, Request
-from descant.api.messages.blocks import read_turns
+from descant.api.messages.blocks import TurnReader
 from descant.api.messages.encoder import MessagesEncoder
-from descant.core.chat_shapes import read_content, read_tool, unique_tools
-from descant.core.conversation import Conversation, JsonObject, Message, Tool, ToolChoice
-from descant.core.validate import convert
+from descant.api.messages.thread import Thread, ThreadPast, inherited_fields
+from descant.api.messages.tools import Toolbox
+from descant.core.content import Content
+from descant.core.conversation import Conversation, JsonObject, Message, ToolChoice
+from descant.core.intake import Intake, Wire
+from descant.core.parts import PartReader, Parts
 from descant.errors import RequestError
 
-_UNSUPPORTED = {"mcp_servers": "connect to them in the client, and declare their tools"}
-_OWN_FIELDS = ("system", "stop_sequences", "thinking", "output_config")
-_OWN_BLOCKS = ("tool_use", "tool_result", "thinking")
+_OWN_FIELDS = ("system", "stop_sequences", "output_config", "thread")
+_OWN_BLOCKS = ("tool_use", "tool_result", "thinking", "server_tool_use")
+# Claude Code puts this line first, for Anthropic's accounts. It changes, so it would keep every cache from matching.
+_BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n?")
+_NO_PAST = ThreadPast()
 
 
-class _ToolChoice(Struct):
+class _ToolChoice(Wire):
     type: Literal["auto", "any", "tool", "none"] | None = None
     name: str | None = None
     disable_parallel_tool_use: bool | None = None
 
 
-class _Thinking(Struct):
-    type: Literal["enabled", "disabled", "adaptive", "between_tools"]
-    budget_tokens: fields.Budget | None = None
-    display: str | None = None
-
-
-class _OutputConfig(Struct):
+class _OutputConfig(Wire):
     effort: fields.Effort | None = None
     format: JsonObject | None = None
 
 
+class _ContextManagement(Wire):
+    edits: list[JsonObject] | None = None
+
+
+class _Resumption(Wire):
+    refused: ClassVar = {"token": "this server never pauses a turn, so it has none to resume"}
+
+
 class _Body(fields.Common, kw_only=True):
     messages: list[Any]
-    max_tokens: fields.TokenLimit | None = None
-    system: str | list[JsonObject | str] | None = None
+    max_tokens: fields.Budget | None = None  # 0 only fills the engine's cache
+    system: Parts = None
     tools: list[JsonObject] | None = None
     tool_choice: _ToolChoice | None = None
     stop_sequences: fields.Stops = None
-    thinking: _Thinking | None = None
+    thinking: fields.Thinking | None = None
     output_config: _OutputConfig | None = None
     output_format: JsonObject | None = None  # the earlier place of output_config.format
+    thread: Thread | None = None  # the server has looked it up
+    context_management: _ContextManagement | None = None
+    resumption: _Resumption | None = None
+
+    harmless: ClassVar = (
+        *fields.Common.harmless,
+        *("betas", "billing_policy", "diagnostics", "inference_geo", "speed", "server_timeout_minutes"),
+        *("fallbacks", "fallback_credit_token", "user_profile_id", "workspace_id"),
+    )
+    refused: ClassVar = {
+        **fields.Common.refused,
+        "mcp_servers": "connect to them in the client, and declare their tools",
+        "container": "this server runs no code and holds no skills",
+        "compaction": "ask the model for a summary instead",
+    }
 
 
-def read(json: JsonObject, options: Options) -> Request[MessagesEncoder]:
-    body = convert(json, _Body)
-    fields.refuse_unsupported(json, _UNSUPPORTED)
-    messages = read_turns(body.messages, options.sealer)
-    system = read_content(body.system, "system", "system")
-    if system:
-        messages.insert(0, Message("system", system))
-    tools, skipped = _read_tools(body.tools or [])
+def read(json: JsonObject, options: Options, past: ThreadPast = _NO_PAST) -> Request[MessagesEncoder]:
+    intake = Intake()
+    body = intake.read(json | inherited_fields(json, past), _Body)
+    _check_context_edits(body.context_management or _ContextManagement(), intake)
+    toolbox = Toolbox(body.tools or [], intake)
+    reader = TurnReader(toolbox, options.sealer, intake)
+    messages = _read_messages(body, past, reader, intake)
+    tool_choice = _read_tool_choice(body.tool_choice or _ToolChoice())
+    toolbox.shelf.show(tool_choice.allowed or ())
     output = body.output_config or _OutputConfig()
     last = messages[-1]
     conversation = Conversation(
-        tuple(messages),
-        tools,
-        _read_tool_choice(body.tool_choice or _ToolChoice()),
-        fields.read_answer_schema(output.format or body.output_format, "output_config.format"),
+        messages,
+        toolbox.shelf.tools,
+        tool_choice,
+        fields.read_answer_schema(output.format or body.output_format, "output_config.format", intake),
         body.sampling(body.max_tokens),
         fields.read_stops(body.stop_sequences, "stop_sequences"),
         continue_final_message=last.role == "assistant" and bool(last.content) and not last.calls,
         # In a whole message `input` is an object, which arguments that are cut or invalid cannot be.
         whole_calls=not body.stream,
-        **_read_thinking(body, output.effort),
+        **_read_thinking(body, reader.effort or output.effort),
     )
     omit_thinking = body.thinking is not None and body.thinking.display == "omitted"
     encoder = MessagesEncoder(body.model, options, omit_thinking=omit_thinking)
-    return Request(conversation, encoder, bool(body.stream), skipped=skipped)
+    return Request(conversation, encoder, bool(body.stream), intake=intake)
 
 
 def is_request(json: JsonObject) -> bool:
     """Say whether a body holds anything that Chat Completions lacks."""
-    blocks = (block for message in _objects(json.get("messages")) for block in _objects(message.get("content")))
+    messages = _objects(json.get("messages"))
+    if any(message.get("role") == "tool" or message.get("tool_calls") for message in messages):
+        return False
+    blocks = (block for message in messages for block in _objects(message.get("content")))
     return (
         any(name in json for name in _OWN_FIELDS)
-        or any("input_schema" in tool for tool in _objects(json.get("tools")))
+        or any("name" in tool and "parameters" not in tool for tool in _objects(json.get("tools")))
         or any(block.get("type") in _OWN_BLOCKS for block in blocks)
     )
 
@@ -90,24 +115,33 @@ def _objects(value: Any) -> list[JsonObject]:
     return [member for member in value if isinstance(member, dict)]
 
 
+def _read_messages(body: _Body, past: ThreadPast, reader: TurnReader, intake: Intake) -> tuple[Message, ...]:
+    earlier = [(message, "thread") for message in past.messages]
+    sent = [(message, f"messages[{index}]") for index, message in enumerate(body.messages)]
+    reader.read(earlier + sent)
+    turns = reader.transcript.messages()
+    if not turns:
+        raise RequestError("at least one message with content is required", param="messages")
+    system = PartReader(intake, "system").read(body.system, "system")
+    system = Content(_BILLING_LINE.sub("", system.text), system.images)
+    if not any(system):
+        return tuple(turns)
+    return (Message("system").with_body(system), *turns)
+
+
+def _check_context_edits(management: _ContextManagement, intake: Intake) -> None:
+    """No edit is made. Claude Code asks for the one that keeps everything, which is therefore served."""
+    for edit in management.edits or ():
+        keeps_all = edit.get("keep") in ("all", {"type": "all"})
+        if not keeps_all:
+            intake.ignore(f"context_management.edits[].{edit.get('type')}")
+
+
 def _read_thinking(body: _Body, effort: fields.Effort | None) -> JsonObject:
     if body.thinking is None:
         return body.reasoning_options(effort)
     disabled = body.thinking.type == "disabled"
     return body.reasoning_options(effort, thinking=not disabled, budget=body.thinking.budget_tokens, hidden=disabled)
-
-
-def _read_tools(declared: list[JsonObject]) -> tuple[tuple[Tool, ...], tuple[str, ...]]:
-    """Read the tools, and list the types of those skipped: Anthropic's own, which have no schema to show a model."""
-    tools = []
-    skipped = []
-    for i, tool in enumerate(declared):
-        kind = convert(tool.get("type") or "custom", str, f"tools[{i}].type")
-        if kind in ("custom", "function"):
-            tools.append(read_tool(tool | {"type": None}, f"tools[{i}]"))
-        else:
-            skipped.append(kind)
-    return unique_tools(tools), tuple(skipped)
 
 
 def _read_tool_choice(choice: _ToolChoice) -> ToolChoice:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from descant.api.base import Options
 from descant.api.framing import Framing
-from descant.api.responses.items import CallWriter, CustomCallWriter, Frames, ItemWriter, MessageWriter, ReasoningWriter
+from descant.api.responses.calls import call_writer
+from descant.api.responses.items import Frames, ItemWriter, MessageWriter, ReasoningWriter
 from descant.api.responses.tools import Address
 from descant.api.wire import openai_error
 from descant.core import events as ev
@@ -67,10 +68,7 @@ class ResponsesEncoder:
             case ev.TextStart():
                 return self._open(MessageWriter(frames, index))
             case ev.CallStart():
-                address = self._address(event.name)
-                if address.custom:
-                    return self._open(CustomCallWriter(frames, index, event.id, address))
-                return self._open(CallWriter(frames, index, event.id, address))
+                return self._open(call_writer(frames, index, event.id, self._address(event.name)))
             case ev.Logprobs() if isinstance(self._item, MessageWriter):
                 self._item.set_logprobs(event.tokens)
             case ev.TextEnd():  # the item stays open: only what comes next tells its phase

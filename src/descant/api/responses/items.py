@@ -1,12 +1,10 @@
-"""One writer for each kind of output item. Each builds its item from the very deltas that it sends."""
+"""The writers of output items. Each builds its item from the very deltas that it sends."""
 
 from abc import ABC, abstractmethod
 from itertools import count
 
 from descant.api.base import Options
 from descant.api.framing import Framing
-from descant.api.responses.custom_input import CustomInput
-from descant.api.responses.tools import Address
 from descant.api.wire import NUMBER, TEXT, encode, new_id, openai_logprob, template
 from descant.core.conversation import JsonObject
 from descant.core.events import Logprob
@@ -147,46 +145,3 @@ class ReasoningWriter(ItemWriter):
         return self._frame(
             f"reasoning_summary_part.{what}", summary_index=0, part={"type": "summary_text", "text": text}
         )
-
-
-class CallWriter(ItemWriter):
-    _type = "function_call"
-    _prefix = "fc_"
-    _field = "arguments"
-
-    def __init__(self, frames: Frames, index: int, call_id: str, address: Address) -> None:
-        item = {"id": new_id(self._prefix), "type": self._type, "call_id": call_id, "name": address.name}
-        if address.namespace:
-            item["namespace"] = address.namespace
-        super().__init__(frames, index, item | self._content(""))
-
-    def _open_body(self) -> bytes:
-        self._delta = self._template(f"{self._type}_{self._field}")
-        return b""
-
-    def _close_body(self) -> bytes:
-        return self._frame(f"{self._type}_{self._field}.done", **self._content("".join(self._pieces)))
-
-    def _content(self, text: str) -> JsonObject:
-        return {self._field: text}
-
-
-class CustomCallWriter(CallWriter):
-    _type = "custom_tool_call"
-    _prefix = "ctc_"
-    _field = "input"
-
-    def __init__(self, frames: Frames, index: int, call_id: str, address: Address) -> None:
-        super().__init__(frames, index, call_id, address)
-        self._input = CustomInput()
-
-    def write(self, text: str) -> bytes:
-        return self._write_input(self._input.feed(text))
-
-    def _close_body(self) -> bytes:
-        return self._write_input(self._input.finish()) + super()._close_body()
-
-    def _write_input(self, text: str) -> bytes:
-        if not text:
-            return b""
-        return super().write(text)

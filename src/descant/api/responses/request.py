@@ -2,9 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any, Literal
-
-from msgspec import Struct
+from typing import Any, ClassVar, Literal
 
 from descant.api import fields
 from descant.api.base import Options, Request
@@ -13,22 +11,20 @@ from descant.api.responses.input import InputReader
 from descant.api.responses.state import Links
 from descant.api.responses.tools import Toolbox
 from descant.api.wire import new_id
+from descant.core.content import Content
 from descant.core.conversation import Conversation, JsonObject, Message
+from descant.core.intake import Intake, Wire
 from descant.core.validate import convert
 from descant.errors import RequestError
 
-_UNSUPPORTED = {
-    "conversation": "continue with previous_response_id",
-    "prompt": "this server holds no prompt templates; send instructions and input",
-}
 
-
-class _Reasoning(Struct):
+class _Reasoning(Wire):
     effort: fields.Effort | None = None
     summary: Literal["auto", "concise", "detailed"] | None = None
+    harmless: ClassVar = ("generate_summary",)  # a summary is always sent
 
 
-class _Text(Struct):
+class _Text(Wire):
     format: JsonObject | None = None
     verbosity: Literal["low", "medium", "high"] | None = None
 
@@ -51,32 +47,49 @@ class _Body(fields.Common, kw_only=True):
     safety_identifier: str | None = None
     prompt_cache_key: str | None = None
 
+    harmless: ClassVar = (
+        *fields.Common.harmless,
+        *Links.__struct_fields__,  # which are read apart
+        *("client_metadata", "stream_options", "access_programs", "storage_routing", "background_options", "image"),
+    )
+    refused: ClassVar = {
+        **fields.Common.refused,
+        "conversation": "continue with previous_response_id",
+        "prompt": "this server holds no prompt templates; send instructions and input",
+    }
+
 
 def read(json: JsonObject, options: Options, history: Sequence[JsonObject] = ()) -> Request[ResponsesEncoder]:
     """Read a request. `history` is the items of the response that `previous_response_id` names."""
-    body = convert(json, _Body)
+    intake = Intake()
+    body = intake.read(json, _Body)
     links = convert(json, Links)
-    fields.refuse_unsupported(json, _UNSUPPORTED)
-    toolbox = Toolbox()
-    echoed_tools = toolbox.add(body.tools or [], "tools")
-    messages = _read_messages(body, links, history, InputReader(toolbox, options.sealer))
     reasoning = body.reasoning or _Reasoning()
     text = body.text or _Text()
-    logprobs = None
-    if body.top_logprobs or "message.output_text.logprobs" in (body.include or ()):
-        logprobs = body.top_logprobs or 0
+    if text.verbosity in ("low", "high"):
+        intake.ignore("text.verbosity")
+    if body.truncation == "auto":
+        intake.ignore("truncation")
+
+    toolbox = Toolbox(intake)
+    echoed_tools = toolbox.add(body.tools or [], "tools")
+    reader = InputReader(toolbox, options.sealer, intake)
+    messages = _read_messages(body, links, history, reader)
+    tool_choice = fields.read_tool_choice(body.tool_choice, body.parallel_tool_calls, toolbox.chosen_name, intake)
+    toolbox.settle()
+    toolbox.shelf.show(tool_choice.allowed or ())
     conversation = Conversation(
         messages,
-        toolbox.tools,
-        fields.read_tool_choice(body.tool_choice, body.parallel_tool_calls, toolbox.chosen_name),
-        fields.read_answer_schema(text.format, "text.format"),
-        body.sampling(body.max_output_tokens, logprobs),
+        toolbox.shelf.tools,
+        tool_choice,
+        fields.read_answer_schema(reader.updates.format or text.format, "text.format", intake),
+        body.sampling(body.max_output_tokens, _read_logprobs(body)),
         fields.read_stops(body.stop, "stop"),
-        **body.reasoning_options(reasoning.effort),
+        **body.reasoning_options(reader.updates.effort or reasoning.effort),
     )
     response = _new_response(body, links) | {"tools": echoed_tools}
     encoder = ResponsesEncoder(response, toolbox.address, options, live_summary=reasoning.summary is not None)
-    return Request(conversation, encoder, bool(body.stream), skipped=tuple(dict.fromkeys(toolbox.skipped)))
+    return Request(conversation, encoder, bool(body.stream), intake=intake)
 
 
 def read_resolved(
@@ -89,11 +102,17 @@ def read_resolved(
     return read(resolved, options, history)
 
 
+def _read_logprobs(body: _Body) -> int | None:
+    if body.top_logprobs or "message.output_text.logprobs" in (body.include or ()):
+        return body.top_logprobs or 0
+    return None
+
+
 def _read_messages(
     body: _Body, links: Links, history: Sequence[JsonObject], reader: InputReader
 ) -> tuple[Message, ...]:
     if body.instructions:
-        reader.transcript.add(Message("system", body.instructions))
+        reader.transcript.add("system", Content(body.instructions))
     for item in history:
         reader.read(item, "previous_response_id")
     for i, item in enumerate(links.items):
@@ -146,7 +165,7 @@ def _new_response(body: _Body, links: Links) -> JsonObject:
 
 def _echo_text(text: _Text) -> JsonObject:
     answer_format = text.format or {"type": "text"}
-    if answer_format["type"] == "json_schema":
+    if answer_format.get("type") == "json_schema":
         answer_format = {"name": "response", "description": None, "strict": True} | answer_format
     if text.verbosity:
         return {"format": answer_format, "verbosity": text.verbosity}

@@ -1,12 +1,16 @@
 """The tools of a Responses request. A model knows only a flat list of functions, so the other kinds become those."""
 
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterator
+from typing import Any, ClassVar, Literal, NamedTuple
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from descant.core.chat_shapes import read_tool, unique_tools
-from descant.core.conversation import InputGrammar, JsonObject, Tool
+from descant.api.responses.client_tools import CLIENT_TOOLS
+from descant.api.shelf import Shelf
+from descant.core.content import Content
+from descant.core.conversation import JsonObject, Tool
+from descant.core.intake import Intake, Wire
+from descant.core.tool_shapes import Declaration, check_declaration, read_tool
 from descant.core.validate import convert
 from descant.errors import RequestError
 
@@ -18,65 +22,72 @@ class Address(NamedTuple):
 
     name: str
     namespace: str | None = None
-    custom: bool = False
+    kind: str = "function"  # or custom, or one of the tools that OpenAI defines
 
 
-class _Namespace(Struct):
+class _Declared(NamedTuple):
+    tool: Tool
+    deferred: bool
+
+
+class _Namespace(Wire):
     name: str
     tools: list[JsonObject]
     description: str | None = None
 
 
-class _InputFormat(Struct):
-    type: Literal["text", "grammar"]
-    syntax: Literal["lark", "regex"] | None = None
-    definition: str | None = None
-
-
-class _Custom(Struct):
+class _Skill(Wire):
     name: str
+    description: str
+    path: str
+
+
+class _Environment(Wire):
+    skills: list[_Skill] | None = None
+
+
+class _ClientTool(Declaration, kw_only=True):
     description: str | None = None
-    format: _InputFormat | None = None
+    parameters: JsonObject | None = None
+    environment: _Environment | None = None
+    harmless: ClassVar = ("execution",)
 
 
-class _Reference(Struct):
-    type: Literal["function", "custom"]
-    name: str
+class _Reference(Wire):
+    type: Literal["function", "custom", "namespace", "shell", "local_shell", "apply_patch", "tool_search"]
+    name: str | None = None
     namespace: str | None = None
 
 
 class Toolbox:
-    def __init__(self) -> None:
-        self.skipped: list[str] = []
-        self._tools: list[Tool] = []
+    def __init__(self, intake: Intake) -> None:
+        self.shelf = Shelf()
+        self._intake = intake
         self._addresses: dict[str, Address] = {}
+        self._deferred: list[str] = []
 
-    @property
-    def tools(self) -> tuple[Tool, ...]:
-        return unique_tools(self._tools)
-
-    def add(self, declared: Any, path: str, namespace: _Namespace | None = None) -> list[JsonObject]:
-        """Add tools, and give them as the response repeats them: without those that are skipped."""
+    def add(self, declared: Any, path: str) -> list[JsonObject]:
+        """Add tools to the prompt's list, and give them as the response repeats them: without those skipped."""
         echoed: list[JsonObject] = []
-        for i, tool in enumerate(convert(declared, list[JsonObject], path)):
-            place = f"{path}[{i}]"
-            match convert(tool.get("type") or "function", str, f"{place}.type"):
-                case "function":
-                    function = replace(read_tool(tool, place), source=None)
-                    self._offer(function, namespace, first=not echoed)
-                    echoed.append(_echo(function))
-                case "custom":
-                    self._offer(_as_function(tool, place), namespace, first=not echoed, custom=True)
-                    echoed.append(tool)
-                case "namespace" if namespace is None:
-                    inner = convert(tool, _Namespace, place)
-                    members = self.add(inner.tools, f"{place}.tools", inner)
-                    echoed.append(tool | {"description": inner.description or "", "tools": members})
-                case "namespace":
-                    raise RequestError("a namespace cannot hold another", param=f"{place}.type")
-                case hosted:
-                    self.skipped.append(hosted)
+        for tool, deferred in self._read_all(declared, path, echoed):
+            self.shelf.declare(tool, deferred=deferred)
+            if deferred:
+                self._deferred.append(tool.name)
         return echoed
+
+    def read(self, declared: Any, path: str) -> list[Tool]:
+        """Read tools that an item of the input declares, for the caller to load."""
+        return [tool for tool, _ in self._read_all(declared, path, [])]
+
+    def load(self, declared: Any, path: str) -> Content:
+        return self.shelf.load(self.read(declared, path))
+
+    def settle(self) -> None:
+        """Show the deferred tools after all, unless the model has a search that the client runs."""
+        can_load = any(address.kind == "tool_search" for address in self._addresses.values())
+        if self._deferred and not can_load:
+            self._intake.ignore("tools[].defer_loading")
+            self.shelf.show(self._deferred)
 
     def address(self, flat_name: str) -> Address:
         return self._addresses.get(flat_name) or Address(flat_name)
@@ -84,24 +95,78 @@ class Toolbox:
     def chosen_name(self, reference: JsonObject, path: str) -> str:
         """Give the flat name of a tool that `tool_choice` names. Its namespace may be left out if only one has it."""
         chosen = convert(reference, _Reference, path)
+        if chosen.type in CLIENT_TOOLS:
+            return chosen.type
+        if chosen.name is None:
+            raise RequestError("this field is required", param=f"{path}.name")
         name = flat_name(chosen.name, chosen.namespace)
         others = [flat for flat, address in self._addresses.items() if address.name == name]
         if name not in self._addresses and len(others) == 1:
             return others[0]
         return name
 
-    def _offer(self, tool: Tool, namespace: _Namespace | None, *, first: bool, custom: bool = False) -> None:
-        """Offer a tool to the model. The `first` of a namespace also carries the namespace's description."""
-        address = Address(tool.name, custom=custom)
-        if namespace:
-            address = Address(tool.name, namespace.name, custom)
+    def names_of(self, reference: JsonObject, path: str) -> list[str]:
+        """Give the flat names of the tools that a reference means. There are none for a hosted tool."""
+        kind = str(reference.get("type"))
+        if kind == "namespace":
+            return [flat for flat, address in self._addresses.items() if address.namespace == reference.get("name")]
+        if kind in ("function", "custom", *CLIENT_TOOLS):
+            return [self.chosen_name(reference, path)]
+        self._intake.skip_tool(kind)
+        return []
+
+    def _read_all(
+        self, declared: Any, path: str, echoed: list[JsonObject], namespace: _Namespace | None = None
+    ) -> Iterator[_Declared]:
+        for index, declaration in enumerate(convert(declared, list[JsonObject], path)):
+            place = f"{path}[{index}]"
+            kind = convert(declaration.get("type") or "function", str, f"{place}.type")
+            if kind == "namespace":
+                yield from self._read_namespace(declaration, place, echoed, namespace)
+                continue
+            tool = self._read_one(kind, declaration, place)
+            if tool is None:
+                self._intake.skip_tool(kind)
+                continue
+            offered = self._offer(tool, kind, namespace, first=not echoed)
+            echoed.append(_echo(kind, tool, declaration))
+            yield _Declared(offered, bool(declaration.get("defer_loading")))
+
+    def _read_namespace(
+        self, declaration: JsonObject, path: str, echoed: list[JsonObject], outer: _Namespace | None
+    ) -> Iterator[_Declared]:
+        if outer:
+            raise RequestError("a namespace cannot hold another", param=f"{path}.type")
+        namespace = self._intake.read(declaration, _Namespace, path)
+        members: list[JsonObject] = []
+        yield from self._read_all(namespace.tools, f"{path}.tools", members, namespace)
+        echoed.append(declaration | {"description": namespace.description or "", "tools": members})
+
+    def _read_one(self, kind: str, declaration: JsonObject, path: str) -> Tool | None:
+        if kind in ("function", "custom"):
+            return replace(read_tool(declaration, path, self._intake), source=None)
+        if kind not in CLIENT_TOOLS or _is_hosted(kind, declaration):
+            return None
+        declared = self._intake.read(declaration, _ClientTool, path)
+        check_declaration(declared, path, self._intake)
+        tool = CLIENT_TOOLS[kind].tool
+        description = declared.description or tool.description
+        if declared.environment and declared.environment.skills:
+            description += _describe_skills(declared.environment.skills)
+        if kind == "tool_search" and declared.parameters:
+            tool = replace(tool, parameters=declared.parameters)
+        return replace(tool, description=description)
+
+    def _offer(self, tool: Tool, kind: str, namespace: _Namespace | None, *, first: bool) -> Tool:
+        """Name a tool for the model. The `first` of a namespace also carries the namespace's description."""
+        address = Address(tool.name, namespace.name if namespace else None, kind)
         name = flat_name(tool.name, address.namespace)
         description = tool.description
         if namespace and namespace.description and first:
             description = f"{description}\n\nAbout the {namespace.name} tools: {namespace.description}".lstrip()
         if self._addresses.setdefault(name, address) != address:
             raise RequestError(f"two different tools would both be offered to the model as {name!r}", param="tools")
-        self._tools.append(replace(tool, name=name, description=description))
+        return replace(tool, name=name, description=description)
 
 
 def flat_name(name: str, namespace: str | None) -> str:
@@ -111,27 +176,21 @@ def flat_name(name: str, namespace: str | None) -> str:
     return name
 
 
-def _echo(function: Tool) -> JsonObject:
-    known = {"name": function.name, "description": function.description or None, "parameters": function.parameters}
-    return {"type": "function"} | known | {"strict": function.strict}
+def _is_hosted(kind: str, declaration: JsonObject) -> bool:
+    """A search and a shell can be run by either side."""
+    if kind == "tool_search":
+        return declaration.get("execution") != "client"
+    environment = declaration.get("environment")
+    return isinstance(environment, dict) and environment.get("type") != "local"
 
 
-def _as_function(declared: JsonObject, path: str) -> Tool:
-    """Turn a custom tool into a function. The model writes its free text as the one argument, `input`."""
-    custom = convert(declared, _Custom, path)
-    if not custom.name.strip():
-        raise RequestError("must not be empty", param=f"{path}.name")
-    grammar = None
-    meaning = "The tool's whole input, as free text."
-    if custom.format and custom.format.type == "grammar":
-        if custom.format.syntax is None or custom.format.definition is None:
-            raise RequestError("a grammar needs a syntax and a definition", param=f"{path}.format")
-        grammar = InputGrammar(custom.format.syntax, custom.format.definition)
-        meaning = f"The tool's whole input, as text that follows this {grammar.syntax} grammar:\n{grammar.definition}"
-    parameters = {
-        "type": "object",
-        "properties": {"input": {"type": "string", "description": meaning}},
-        "required": ["input"],
-        "additionalProperties": False,
-    }
-    return Tool(custom.name, custom.description or "", parameters, free_form=True, input_grammar=grammar)
+def _describe_skills(skills: list[_Skill]) -> str:
+    lines = [f"- {skill.name} ({skill.path}): {skill.description}" for skill in skills]
+    return "\n".join(["\n\nThese skills are installed. Before you use one, read the SKILL.md in its folder.", *lines])
+
+
+def _echo(kind: str, tool: Tool, declaration: JsonObject) -> JsonObject:
+    if kind != "function":
+        return declaration
+    known = {"name": tool.name, "description": tool.description or None, "parameters": tool.parameters}
+    return {"type": "function"} | known | {"strict": tool.strict}

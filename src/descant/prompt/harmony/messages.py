@@ -18,6 +18,7 @@ from descant.core.surrogates import without_surrogates
 from descant.errors import FormatError, RequestError
 from descant.formats.declaration import Format, Header
 from descant.loading.vocabulary import Marker, Part
+from descant.prompt.documents import describe_documents
 from descant.prompt.harmony.builtin_tools import RECIPIENTS
 from descant.prompt.harmony.system import developer_text, function_tools, read_options, system_text
 
@@ -45,6 +46,8 @@ def render_harmony(conversation: Conversation, format: Format) -> list[Part]:
     leading = takewhile(lambda message: message.role in _INSTRUCTING, conversation.messages)
     instructions = [message.content for message in leading]
     later_messages = conversation.messages[len(instructions) :]
+    if conversation.documents:
+        instructions.append(describe_documents(conversation.documents))
 
     entries = [_Entry("system", system_text(conversation, options, functions))]
     developer = developer_text(instructions, functions, conversation.answer_schema)
@@ -153,13 +156,19 @@ class _History:
     def _other_message(self, message: Message) -> _Entry:
         """Make the entry for a message that is not the assistant's."""
         if message.role == "tool":
-            author, channel = self._address(self._answered(message))
-            return _Entry(author, message.content, channel, self._header.author)
+            return self._result(message)
         if message.role in _INSTRUCTING:
             return _Entry("developer", developer_text([message.content]))
         if message.name:
             return _Entry(f"user:{message.name}", message.content)
         return _Entry("user", message.content)
+
+    def _result(self, message: Message) -> _Entry:
+        name = self._answered(message)
+        if not name:  # Harmony has no result without an author, so the user tells it
+            return _Entry("user", message.content)
+        author, channel = self._address(name)
+        return _Entry(author, message.content, channel, self._header.author)
 
     def _address(self, name: str) -> tuple[str, str]:
         """Return what a tool is called in a header, and its channel."""
@@ -173,7 +182,7 @@ class _History:
             if _answers(result, call):
                 return self._unanswered.pop(position).name
         name = self._names.get(result.call_id) or result.name
-        if name:
+        if name or not result.call_id:
             return name
         raise RequestError(f"the tool result {result.call_id!r} answers no earlier call", param="messages")
 

@@ -10,8 +10,8 @@ from descant.core.conversation import Conversation, JsonObject, Tool
 from descant.core.validate import convert
 from descant.errors import RequestError
 from descant.prompt.harmony.builtin_tools import DECLARATIONS, RECIPIENTS
-from descant.prompt.harmony.plain_schema import compact_json
 from descant.prompt.harmony.typescript import write_namespace
+from descant.prompt.plain_schema import compact_json
 
 _EFFORTS = {
     "none": "low",
@@ -48,7 +48,7 @@ def function_tools(conversation: Conversation, options: HarmonyOptions) -> list[
     A client may list a built-in tool among its own, so as to run its calls. It is still declared only once.
     """
     builtins = options.builtin_tools or ()
-    return [tool for tool in conversation.tools if RECIPIENTS.get(tool.name) not in builtins]
+    return [tool for tool in conversation.listed_tools if RECIPIENTS.get(tool.name) not in builtins]
 
 
 def system_text(conversation: Conversation, options: HarmonyOptions, functions: Sequence[Tool]) -> str:

@@ -14,7 +14,7 @@ openai-harmony's to the character, so what looks odd here is odd there too.
 from collections.abc import Iterable, Iterator
 
 from descant.core.conversation import JsonObject, Tool
-from descant.prompt.harmony.plain_schema import Simplifier, compact_json, listed
+from descant.prompt.plain_schema import Simplifier, compact_json, listed
 
 _SCALARS = {"number": "number", "integer": "number", "boolean": "boolean"}
 _DETAILED_BY = {"object": "properties", "array": "items", "string": "enum"}

@@ -17,11 +17,12 @@ def turn_keys(conversation: Conversation, scope: str) -> Iterator[tuple[int, byt
     """Yield the index and key of each assistant message. A key also covers all that comes before it in a prompt."""
     settings = (
         scope,
-        [tool.as_chat() for tool in conversation.tools],
+        [tool.as_chat() for tool in conversation.listed_tools],
         conversation.answer_schema,
         conversation.thinking,
         conversation.reasoning_effort,
         conversation.template_kwargs,
+        conversation.documents,
     )
     digest = hashlib.sha256(msgspec.json.encode(settings, enc_hook=repr))
     places: dict[str, int] = {}  # a result is known by the place of its call, since ids may change
@@ -32,7 +33,8 @@ def turn_keys(conversation: Conversation, scope: str) -> Iterator[tuple[int, byt
             yield index, digest.digest()
         else:
             answered = places.get(message.call_id, message.call_id)
-            digest.update(msgspec.json.encode((message.role, message.content, message.name, answered)))
+            images = [(image.at, image.digest or image.source) for image in message.images]
+            digest.update(msgspec.json.encode((message.role, message.content, message.name, answered, images)))
 
 
 def thought_digests(messages: tuple[Message, ...]) -> dict[int, bytes]:

@@ -25,6 +25,7 @@ from typing import Literal, TypeAlias, get_args
 from msgspec.structs import replace
 
 from descant.config.policy import HistoryMode, Policy
+from descant.core.content import Content
 from descant.core.conversation import Conversation, Message, ToolChoice
 from descant.errors import SetupError
 from descant.prompt.history.cache import Past, TurnStore
@@ -71,6 +72,7 @@ class History:
         """Render a prompt. One that is far longer than `context` tokens is refused early."""
         if self._mode == "render":
             return self._renderer.render(conversation, scope=scope, context=context)
+        conversation = self._renderer.with_images_fitted(conversation)
         try:
             outcome = self._splice(scrub(conversation), scope, context)
         except TemplateRefusal:  # perhaps only of a stand-in, or of an id that the model wrote
@@ -139,8 +141,11 @@ class History:
             return "history_rewritten"  # the template numbers calls itself, and not as the model did
         # The template's end token takes the place of the model's, which no engine has cached: it was never fed back.
         ids = past.ids.tolist() + self._renderer.encode(text[end.start() :], scope, context)
+        images = self._renderer.place_images(conversation, ids)
+        if images is None:
+            return "history_rewritten"  # the model itself wrote a placeholder
         start = self._renderer.start(conversation, text)
-        return Prompt(ids, conversation.tools, start, partial(self._renderer.tokens.decode, ids))
+        return Prompt(ids, conversation.tools, start, partial(self._renderer.tokens.decode, ids), images)
 
     def _rewrites(self, conversation: Conversation, earlier: list[Message], text: str, past: Past) -> Miss | None:
         """Say why the template would no longer write what the remembered ids hold, or return None if it would."""
@@ -164,8 +169,8 @@ class History:
     def _keeps_order(self, conversation: Conversation, ending: list[Message]) -> bool:
         """Tell whether later messages are written after the turn. Some templates move a system message to the top."""
         turn, *later = ending
-        messages = (Message("user", _BEFORE), turn, *(replace(message, content=_AFTER) for message in later))
-        shortened = replace(conversation, tools=conversation.tools[:1], tool_choice=ToolChoice())
+        messages = (Message("user", _BEFORE), turn, *(message.with_body(Content(_AFTER)) for message in later))
+        shortened = replace(conversation, tools=conversation.listed_tools[:1], tool_choice=ToolChoice())
         text = self._write(shortened, messages)
         end = self._turn_end(text)
         return end is not None and _AFTER not in text[: end.end()]
@@ -191,7 +196,9 @@ def _with_stand_ins(messages: Sequence[Message], index: int, past: Past) -> list
         if position in past.thoughts:
             written[position] = replace(message, reasoning=_thought(position))
     written[index] = _turn_with_stand_ins(written[index], past.call_ids)
-    written[index - 1] = replace(written[index - 1], content=_BEFORE)
+    before = written[index - 1]
+    images = tuple(replace(image, at=0) for image in before.images)  # kept, since a template may number them
+    written[index - 1] = before.with_body(Content(_BEFORE, images))
     return written
 
 

@@ -3,7 +3,8 @@
 The steps, in order:
 
 1. Gather the leading system messages, and add Descant's own instructions to them.
-2. Pair each call with its result, and put both in a form that the template writes.
+2. Pair each call with its result, and put both in a form that the template writes. Images that a result cannot hold go
+   into a user's message after it.
 3. Move the system text into the first user message, if the template would lose it.
 4. Add filler turns where the template insists that the user speaks first, or that the two sides take turns.
 5. Write calls into their turn's text, if the template writes none.
@@ -18,17 +19,26 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from descant.core.conversation import Message
+from descant.core.content import Content, Image, joined
+from descant.core.conversation import Message, Role
+from descant.prompt.template.image_traits import ImageTraits
 from descant.prompt.template.tool_prompt import ToolPrompt
 from descant.prompt.template.traits import Traits
 
 # What stands in where a template insists on a turn that the conversation lacks.
 _USER_FILLER = Message("user", "Continue.")
 _ASSISTANT_FILLER = Message("assistant", "OK.")
+_IMAGE_FOLLOWS = Content("[an image, which follows in the next message]")
 
 
 def arrange(
-    messages: Sequence[Message], instructions: str, traits: Traits, tool_prompt: ToolPrompt, *, awaits_answer: bool
+    messages: Sequence[Message],
+    instructions: str,
+    traits: Traits,
+    images: ImageTraits,
+    tool_prompt: ToolPrompt,
+    *,
+    awaits_answer: bool,
 ) -> list[Message]:
     """Return the messages to render. `instructions` are Descant's own, and go at the end of the system message."""
     system, rest = _separate_system(messages, traits)
@@ -37,6 +47,8 @@ def arrange(
     if rest and rest[0].role == "tool" and traits.needs_user_first:
         rest.insert(0, _USER_FILLER)  # a result that is told by the user is still no question
     rest = _rewrite_tool_loops(rest, traits, tool_prompt)
+    if any(message.images for message in rest) and not images.in_results:
+        rest = _move_images_out_of_results(rest)
     rest = [message for message in rest if not _is_empty_answer(message) or traits.takes_empty_answer]
     if awaits_answer and rest and rest[-1].calls and not traits.writes_unanswered_calls:
         rest.append(_USER_FILLER)
@@ -66,11 +78,48 @@ def _separate_system(messages: Sequence[Message], traits: Traits) -> tuple[list[
             rest.append(message)
         elif not rest:
             system.append(message)
-        elif message.role == "developer" or traits.takes_late_system:
-            rest.append(message)
         else:
-            rest.append(Message("user", message.content))
+            _add_late_instruction(rest, message, traits)
     return system, rest
+
+
+def _add_late_instruction(messages: list[Message], instruction: Message, traits: Traits) -> None:
+    """Add a system message that is not at the start, in the first role that the template takes there.
+
+    Within a tool loop, many templates take a user's message for a new question, and drop all reasoning before it.
+    Others move a system message to the top. Either loses the engine's cache, so there it joins the result before it.
+    """
+    roles: list[Role] = ["user"]
+    if instruction.role == "developer" or traits.takes_late_system:
+        roles.insert(0, instruction.role)
+    if messages[-1].role == "tool":
+        roles = [role for role in roles if role in traits.roles_within_loop]
+    if roles:
+        messages.append(replace(instruction, role=roles[0]))
+        return
+    note = instruction.content
+    if not note.lstrip().startswith("<system-reminder>"):
+        note = f"<system-reminder>\n{note}\n</system-reminder>"
+    result = messages[-1]
+    messages[-1] = result.with_body(joined([result.body, Content(note)], "\n\n"))
+
+
+def _move_images_out_of_results(messages: list[Message]) -> list[Message]:
+    arranged: list[Message] = []
+    for are_results, group in groupby(messages, lambda message: message.role == "tool"):
+        run = list(group)
+        images = tuple(replace(image, at=0) for message in run for image in message.images)
+        if not are_results or not images:
+            arranged += run
+            continue
+        arranged += map(_pointing_at_images, run)
+        arranged.append(Message("user", "These are the images that the tool returned.", images=images))
+    return arranged
+
+
+def _pointing_at_images(result: Message) -> Message:
+    parts = (_IMAGE_FOLLOWS if isinstance(part, Image) else Content(part) for part in result.body.parts())
+    return result.with_body(joined(parts))
 
 
 def _complete_system(system: list[Message], instructions: str, traits: Traits) -> list[Message]:
@@ -237,6 +286,6 @@ def _starts_with_user(messages: Sequence[Message]) -> bool:
 def _merge(messages: Sequence[Message], between: str = "\n\n") -> Message:
     if len(messages) == 1:
         return messages[0]
-    content = between.join(message.content for message in messages if message.content)
+    body = joined((message.body for message in messages if any(message.body)), between)
     reasoning = between.join(message.reasoning for message in messages if message.reasoning)
-    return replace(messages[0], content=content, reasoning=reasoning)
+    return replace(messages[0].with_body(body), reasoning=reasoning)

@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from descant.core.content import Image
 from descant.core.conversation import Conversation, JsonObject, Message, Tool
 from descant.core.surrogates import CONTINUE_HERE
 from descant.errors import RequestError
@@ -17,10 +18,13 @@ from descant.formats import Format
 from descant.formats.catalog import FALLBACK, is_fallback
 from descant.formats.declaration import THINK
 from descant.formats.patterns import split
+from descant.prompt.documents import describe_documents
 from descant.prompt.marks import PromptMarks, scrub
 from descant.prompt.template.arrange import arrange
+from descant.prompt.template.image_traits import ImageTraits
 from descant.prompt.template.message_dicts import message_dicts
 from descant.prompt.template.sandbox import Program, TemplateRefusal
+from descant.prompt.template.schema_fitting import SchemaFitter
 from descant.prompt.template.tool_prompt import ToolPrompt, describe_answer
 from descant.prompt.template.traits import Traits
 
@@ -49,6 +53,10 @@ class ChatTemplate:
     def traits(self) -> Traits:
         return Traits(self._program, self._token_variables)
 
+    @cached_property
+    def images(self) -> ImageTraits:
+        return ImageTraits(self.traits)
+
     @property
     def marks(self) -> PromptMarks:
         return self._program.marks
@@ -74,6 +82,18 @@ class ChatTemplate:
         if conversation.continue_final_message:
             return self._render_unfinished(conversation)
         return self._render(conversation, add_generation_prompt)
+
+    def images_in_order(self, conversation: Conversation) -> list[Image]:
+        """List the images as the prompt has them. Results, for one, are put in the order of their calls."""
+        messages = self._arrange(conversation, "", awaits_answer=True)
+        return [image for message in messages for image in message.images]
+
+    @cached_property
+    def _schemas(self) -> SchemaFitter:
+        def render(tool: Tool) -> str:
+            return self.traits.prompt_for_tool(tool.as_chat()) or self.traits.prompt_for_tool(_completed(tool))
+
+        return SchemaFitter(render)
 
     @cached_property
     def _program(self) -> Program:
@@ -105,15 +125,19 @@ class ChatTemplate:
         """Try each way to declare the tools, until the template takes one."""
         traits = self.traits
         options = self._options(conversation)
+        documents = conversation.documents
+        document_prompt = ""
+        if documents and traits.writes_documents(documents):
+            options["documents"] = list(documents)
+        elif documents:
+            document_prompt = describe_documents(documents)
         answer_prompt = ""
         if conversation.answer_schema is not None:
             answer_prompt = describe_answer(conversation.answer_schema)
         refusals = []
-        for tools, tool_prompt in self._declarations(conversation.tools):
-            instructions = "\n\n".join(filter(None, (tool_prompt, answer_prompt)))
-            messages = arrange(
-                conversation.messages, instructions, traits, self._tool_prompt, awaits_answer=add_generation_prompt
-            )
+        for tools, tool_prompt in self._declarations(conversation.listed_tools):
+            instructions = "\n\n".join(filter(None, (document_prompt, tool_prompt, answer_prompt)))
+            messages = self._arrange(conversation, instructions, awaits_answer=add_generation_prompt)
             variables = {
                 **self._program.tool_variables(traits.tool_variable, tools),
                 **options,
@@ -127,14 +151,25 @@ class ChatTemplate:
                 refusals.append(refusal)
         raise refusals[-1]
 
+    def _arrange(self, conversation: Conversation, instructions: str, *, awaits_answer: bool) -> list[Message]:
+        return arrange(
+            conversation.messages,
+            instructions,
+            self.traits,
+            self.images,
+            self._tool_prompt,
+            awaits_answer=awaits_answer,
+        )
+
     def _declarations(self, tools: tuple[Tool, ...]) -> Iterator[tuple[list[JsonObject] | None, str]]:
         """Yield the ways to declare tools, best first: the list for the template, and Descant's own tool prompt."""
         if not tools:
             yield self.traits.no_tools, ""
             return
         if self.declares_tools:
-            yield [tool.as_chat() for tool in tools], ""
-            yield [_completed(tool) for tool in tools], ""
+            fitted = self._schemas.fit(tools)
+            yield [tool.as_chat() for tool in fitted], ""
+            yield [_completed(tool) for tool in fitted], ""
         yield self.traits.no_tools, self._tool_prompt.declare(tools)
 
     def _options(self, conversation: Conversation) -> JsonObject:

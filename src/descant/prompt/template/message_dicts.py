@@ -29,6 +29,7 @@ class MessageStyle(Struct, frozen=True, kw_only=True):
     result_names: bool = False  # a result must name its tool
     reasoning_field: str | None = None
     reasoning_required: bool = False
+    only_parts: bool = False  # content is a list of parts even where it is only text
 
 
 def message_dicts(messages: Sequence[Message], style: MessageStyle) -> list[JsonObject]:
@@ -40,6 +41,8 @@ def message_dicts(messages: Sequence[Message], style: MessageStyle) -> list[Json
     written = []
     for message in messages:
         fields: JsonObject = {"role": message.role, "content": message.content}
+        if message.images or style.only_parts:
+            fields["content"] = _parts(message)
         if message.name:
             fields["name"] = message.name
         if message.role == "assistant":
@@ -80,6 +83,12 @@ def _parse_arguments(text: str) -> JsonObject | None:
     if isinstance(value, dict):
         return value
     return None
+
+
+def _parts(message: Message) -> list[JsonObject]:
+    """Write content as transformers' processors take it. The template sees only that an image is there."""
+    parts = list(message.body.parts()) or [""]
+    return [{"type": "text", "text": part} if isinstance(part, str) else {"type": "image"} for part in parts]
 
 
 def _assistant_fields(message: Message, style: MessageStyle) -> JsonObject:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
+from descant.core.content import Content, joined
 from descant.core.conversation import JsonObject, Message, Tool
 from descant.formats import Format, write_turn
 from descant.formats.writer import write_calls
@@ -41,7 +42,9 @@ class ToolPrompt:
 
     def as_user_message(self, result: Message) -> Message:
         """Have the user tell a tool's result."""
-        return Message("user", self._mark("<tool_response>\n") + result.content + self._mark("\n</tool_response>"))
+        opener = Content(self._mark("<tool_response>\n"))
+        closer = Content(self._mark("\n</tool_response>"))
+        return Message("user").with_body(joined([opener, result.body, closer], ""))
 
 
 def describe_answer(schema: JsonObject) -> str:

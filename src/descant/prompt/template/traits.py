@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from descant.core.conversation import Call, JsonObject, Message, Tool
+from descant.core.conversation import Call, JsonObject, Message, Role, Tool
 from descant.prompt.template.message_dicts import REASONING_FIELDS, IdStyle, MessageStyle, message_dicts, named_id
 from descant.prompt.template.sandbox import Program, TemplateRefusal
 
@@ -43,7 +43,7 @@ _OTHER_CALL = Call("probe0002", _TOOL.name, '{"key": "probe-other"}')
 _CALLING = Message("assistant", calls=(_CALL,))
 _RESULT = Message("tool", "probe-result", call_id=_CALL.id)
 _OTHER_RESULT = Message("tool", "probe-outcome", call_id=_OTHER_CALL.id)
-_LOOP = (_USER, _CALLING, _RESULT)
+LOOP = (_USER, _CALLING, _RESULT)
 _THOUGHT = "probe-thought"
 
 
@@ -69,7 +69,7 @@ class Traits:
     @cached_property
     def no_tools(self) -> list[JsonObject] | None:
         """The value to give for the tools when there are none."""
-        if self._run([{"role": "user", "content": "Hi"}], None):
+        if self._run(message_dicts([_USER], MessageStyle(only_parts=self._needs_parts)), None):
             return None
         return []
 
@@ -84,7 +84,7 @@ class Traits:
 
     @cached_property
     def writes_calls(self) -> bool:
-        return _VALUE in self._render(_LOOP, self.style)
+        return _VALUE in self._render(LOOP, self.style)
 
     @property
     def reasoning_field(self) -> str | None:
@@ -93,10 +93,10 @@ class Traits:
     @cached_property
     def style(self) -> MessageStyle:
         """The first style of message in which the template writes a call properly, if it writes calls at all."""
-        plain = self._with_reasoning(MessageStyle(result_names=True))
+        plain = self._with_reasoning(MessageStyle(result_names=True, only_parts=self._needs_parts))
         for null_content, object_arguments in product((False, True), (True, False)):
             style = replace(plain, null_content=null_content, object_arguments=object_arguments)
-            text = self._render(_LOOP, style)
+            text = self._render(LOOP, style)
             if _VALUE not in text:
                 continue
             prints_python = object_arguments and repr({"key": _VALUE}) in text
@@ -109,7 +109,7 @@ class Traits:
     def writes_results(self) -> bool:
         """Whether the template has a place for results. One that writes no calls may still have that."""
         if self.writes_calls:
-            return self._keeps(*_LOOP)
+            return self._keeps(*LOOP)
         return self._result_role(self.style) is not None
 
     @cached_property
@@ -145,7 +145,7 @@ class Traits:
     def always_writes_system(self) -> bool:
         """Whether the system message is kept whoever speaks last. Some write it only into a final user message."""
         if self.writes_calls and self.writes_results:
-            return self._keeps(_SYSTEM, *_LOOP)
+            return self._keeps(_SYSTEM, *LOOP)
         return self._keeps(_SYSTEM, _USER, _ANSWER)
 
     @cached_property
@@ -155,6 +155,19 @@ class Traits:
     @cached_property
     def takes_late_system(self) -> bool:
         return self._keeps(_SYSTEM, _USER, _ANSWER, _OTHER_SYSTEM, _OTHER_USER)
+
+    @cached_property
+    def roles_within_loop(self) -> frozenset[str]:
+        """The roles of messages that can follow a result, and leave all of the tool loop before them as it was."""
+        loop = [_USER, replace(_CALLING, reasoning=_THOUGHT), _RESULT]
+        so_far, found, _ = self._render(loop, self.style).partition(_RESULT.content)
+        roles: list[Role] = ["system", "developer", "user"]
+        if not found:  # the user tells the result, so it is no loop to this template
+            return frozenset(roles)
+        texts = {role: self._render([*loop, Message(role, _OTHER_SYSTEM.content)], self.style) for role in roles}
+        return frozenset(
+            role for role, text in texts.items() if text.startswith(so_far) and _OTHER_SYSTEM.content in text
+        )
 
     @cached_property
     def alternates(self) -> bool:
@@ -184,6 +197,22 @@ class Traits:
                 return name, on, off
         return _THINKING_SWITCHES[0]
 
+    def prompt_for(self, messages: Sequence[Message]) -> str:
+        """Render messages as they are, or give nothing if the template refuses them."""
+        return self._render(messages, self.style)
+
+    def prompt_for_tool(self, tool: JsonObject) -> str:
+        return self._run(message_dicts([_USER], self.style), [tool])
+
+    def writes_documents(self, documents: Sequence[JsonObject]) -> bool:
+        """Tell whether the template writes every field that these documents have."""
+        if "documents" not in self._program.variables:
+            return False
+        keys = dict.fromkeys(key for document in documents for key in document)
+        sample = {key: f"probe-{place}-field" for place, key in enumerate(keys)}
+        text = self._render([_USER], self.style, documents=[sample])
+        return all(word in text for word in sample.values())
+
     def nearest_effort(self, effort: str) -> str:
         """Return the nearest level that the template takes. Clients send any of the APIs' levels."""
         if effort not in _EFFORTS:
@@ -197,6 +226,15 @@ class Traits:
     @cached_property
     def _efforts(self) -> list[str]:
         return [level for level in _EFFORTS if self._render([_USER], self.style, reasoning_effort=level)]
+
+    @cached_property
+    def _needs_parts(self) -> bool:
+        """Whether the template reads a message's content only as a list of parts, as some for vision models do."""
+
+        def writes_question(style: MessageStyle) -> bool:
+            return _USER.content in self._attempt(message_dicts([_USER], style), {})
+
+        return not writes_question(MessageStyle()) and writes_question(MessageStyle(only_parts=True))
 
     def _result_role(self, style: MessageStyle) -> str | None:
         """Find the role in which a template that writes no calls takes their results.
@@ -244,7 +282,7 @@ class Traits:
 
     def _needs_result_names(self, style: MessageStyle, loop_text: str) -> bool:
         """Tell whether the template fails, or leaves a hole, where a result does not name its tool."""
-        nameless = self._render(_LOOP, replace(style, result_names=False))
+        nameless = self._render(LOOP, replace(style, result_names=False))
         named = self._render([_USER, _CALLING, replace(_RESULT, name="probe-name")], style)
         with_hole = named.replace("probe-name", "")
         return nameless != loop_text and nameless in ("", with_hole)
@@ -264,7 +302,7 @@ class Traits:
         return "as_sent"
 
     def _takes_text(self, style: MessageStyle) -> bool:
-        return _CALL.arguments in self._render(_LOOP, replace(style, object_arguments=False))
+        return _CALL.arguments in self._render(LOOP, replace(style, object_arguments=False))
 
     def _keeps(self, *messages: Message) -> bool:
         """Tell whether the template writes the text of every one of these messages."""
@@ -273,7 +311,7 @@ class Traits:
 
     def _prompt_with_tool(self, variable: str) -> str:
         tools = self._program.tool_variables(variable, [_TOOL.as_chat()])
-        return self._attempt(message_dicts([_USER], MessageStyle()), tools)
+        return self._attempt(message_dicts([_USER], MessageStyle(only_parts=self._needs_parts)), tools)
 
     def _render(self, messages: Sequence[Message], style: MessageStyle, **variables: Any) -> str:
         written = message_dicts(messages, style)

@@ -1,7 +1,6 @@
 """The table of routes."""
 
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import TypeAlias
 
 from descant.server.exchange import Exchange
@@ -11,8 +10,8 @@ from descant.server.service import Service
 Endpoint: TypeAlias = Callable[[Service, Exchange], Awaitable[None]]
 
 ROUTES: dict[str, dict[str, Endpoint]] = {
-    "/v1/chat/completions": {"POST": partial(replies.create, "chat")},
-    "/v1/messages": {"POST": partial(replies.create, "messages")},
+    "/v1/chat/completions": {"POST": replies.create_completion},
+    "/v1/messages": {"POST": replies.create_message},
     "/v1/messages/count_tokens": {"POST": replies.count_tokens},
     "/v1/responses": {"POST": responses.create},
     "/v1/responses/input_tokens": {"POST": responses.count_tokens},

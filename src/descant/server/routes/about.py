@@ -32,5 +32,12 @@ async def model(service: Service, exchange: Exchange) -> None:
 
 def _describe(service: Service, name: str) -> JsonObject:
     openai = {"id": name, "object": "model", "created": service.started, "owned_by": "descant"}
-    anthropic = {"type": "model", "display_name": name, "created_at": datetime.fromtimestamp(service.started, UTC)}
-    return openai | anthropic | {"max_model_len": service.runner.context_length}
+    context_length = service.runner.context_length
+    anthropic = {
+        "type": "model",
+        "display_name": name,
+        "created_at": datetime.fromtimestamp(service.started, UTC),
+        "lifecycle": "active",
+        "max_input_tokens": context_length,
+    }
+    return openai | anthropic | {"max_model_len": context_length}

@@ -1,8 +1,11 @@
 """Reads a request's body within the server's limits."""
 
+from functools import partial
+
 from descant.api import ApiName
 from descant.api.body import read_body
 from descant.core.conversation import JsonObject
+from descant.server.compression import decompress, read_encoding
 from descant.server.exchange import Exchange
 from descant.server.service import Service
 from descant.trace import layout
@@ -16,13 +19,30 @@ _RECORDED: dict[str, ApiName] = {
 
 async def read_json(service: Service, exchange: Exchange) -> JsonObject:
     ticket = exchange.ticket
-    service.check_size(exchange.declared_size)
-    data = bytearray()
-    async for piece in exchange.body():
-        data += piece
-        service.check_size(len(data))
-        service.capacity.take_bytes(ticket, len(data))
-    body = await service.compute(ticket, lambda: read_body(bytes(data), service.settings.limits))
+    data = await _read_bytes(service, exchange)
+    body = await service.compute(ticket, partial(read_body, data, service.settings.limits))
     if service.recorder and ticket.route in _RECORDED:
         ticket.traced = layout.Request(_RECORDED[ticket.route], body)
     return body
+
+
+async def _read_bytes(service: Service, exchange: Exchange) -> bytes:
+    ticket = exchange.ticket
+    encoding = read_encoding(exchange.request.headers.get("content-encoding", ""))
+    service.check_size(exchange.declared_size)
+    pieces = []
+    size = 0
+    async for piece in exchange.body():
+        pieces.append(piece)
+        size += len(piece)
+        service.check_size(size)
+        service.capacity.take_bytes(ticket, size)
+    data = b"".join(pieces)
+    if encoding is None:
+        return data
+
+    just_too_large = service.settings.limits.max_body_bytes + 1
+    data = await service.in_thread(ticket, partial(decompress, data, encoding, just_too_large))
+    service.check_size(len(data), "the request body, once decompressed,")
+    service.capacity.take_bytes(ticket, len(data))
+    return data

@@ -1,24 +1,40 @@
-"""Chat Completions and Messages, which keep no state."""
+"""Chat Completions and Messages."""
 
-from descant.api import READERS, ApiName, Encoder, Request
+from functools import partial
+
+from descant.api import Encoder, Request, chat
 from descant.runner import Job
 from descant.server.exchange import Exchange
 from descant.server.outlets import Keep, StreamOutlet, WholeOutlet, keep_nothing
 from descant.server.routes.reading import read_json
 from descant.server.service import Service
+from descant.server.threads import resolve_thread
 
 
-async def create(api: ApiName, service: Service, exchange: Exchange) -> None:
-    with service.capacity.slot(exchange.ticket):
-        request = await _read(api, service, exchange)
-        job = await service.prepare(exchange.ticket, request)
+async def create_completion(service: Service, exchange: Exchange) -> None:
+    ticket = exchange.ticket
+    with service.capacity.slot(ticket):
+        body = await read_json(service, exchange)
+        request = await service.compute(ticket, partial(chat.read, body, service.options))
+        job = await service.prepare(ticket, request)
         await reply(service, exchange, request, job)
 
 
+async def create_message(service: Service, exchange: Exchange) -> None:
+    ticket = exchange.ticket
+    with service.capacity.slot(ticket):
+        body = await read_json(service, exchange)
+        turn = await resolve_thread(service, ticket, body)
+        job = await service.prepare(ticket, turn.request)
+        await reply(service, exchange, turn.request, job, partial(turn.save, ticket))
+
+
 async def count_tokens(service: Service, exchange: Exchange) -> None:
-    with service.capacity.slot(exchange.ticket):
-        request = await _read("messages", service, exchange)
-        count = await service.count_tokens(exchange.ticket, request)
+    ticket = exchange.ticket
+    with service.capacity.slot(ticket):
+        body = await read_json(service, exchange)
+        turn = await resolve_thread(service, ticket, body)
+        count = await service.count_tokens(ticket, turn.request)
         await exchange.answer({"input_tokens": count})
 
 
@@ -29,8 +45,3 @@ async def reply(
     make_outlet = StreamOutlet if request.stream else WholeOutlet
     outlet = make_outlet(exchange, request.encoder, keep)
     await service.deliver(exchange.ticket, job, request.encoder, outlet)
-
-
-async def _read(api: ApiName, service: Service, exchange: Exchange) -> Request[Encoder]:
-    body = await read_json(service, exchange)
-    return await service.compute(exchange.ticket, lambda: READERS[api](body, service.options))

@@ -1,8 +1,8 @@
-"""Restates a JSON Schema in the few keywords that Harmony's type declarations can show.
+"""Restates a JSON Schema in the few keywords that every writer of tool prompts knows.
 
-openai-harmony writes `any` for a `$ref` or an `allOf`, so the model would not see the fields behind them. In a *plain*
-schema each reference is replaced by its target, the parts of an `allOf` are merged, and there is an object wherever a
-schema belongs. What is recursive or too deep becomes `{}`, which is printed as `any`.
+Harmony and several templates write nothing for a `$ref` or an `allOf`, so the model would not see the fields behind
+them. In a *plain* schema each reference is replaced by its target, the parts of an `allOf` are merged, and there is an
+object wherever a schema belongs. What is recursive or too deep becomes `{}`, which allows any value.
 """
 
 import json
@@ -16,7 +16,7 @@ from descant.errors import RequestError
 
 _MAX_DEPTH = 48
 _MAX_GROWTH = 50  # references may make a schema this many times its size; a few lines of them can be exponential
-_MAX_UNFOLDED = 2 << 20  # characters for all tools together, which is several times any Harmony model's context
+_MAX_UNFOLDED = 2 << 20  # characters for all tools together, which is several times a usual context
 _SUBSCHEMAS = frozenset({"$ref", "allOf", "anyOf", "oneOf", "properties", "items"})
 
 
