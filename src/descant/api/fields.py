@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 from msgspec import Meta
 
-from descant.core.conversation import JsonObject, Sampling, ToolChoice
+from descant.core.conversation import JsonObject, Routing, Sampling, ToolChoice
 from descant.core.intake import Intake, Wire
 from descant.errors import RequestError
 
@@ -54,6 +54,8 @@ class Common(Wire, kw_only=True):
     thinking_budget: Budget | None = None
     thinking_token_budget: Budget | None = None  # vLLM's name for it
     chat_template_kwargs: JsonObject | None = None
+    priority: Annotated[int, Meta(ge=-(2**31), lt=2**31)] | None = None
+    cache_salt: Annotated[str, Meta(min_length=1, max_length=128)] | None = None
 
     # These concern a vendor's billing, storage and caches.
     harmless: ClassVar[tuple[str, ...]] = (
@@ -68,6 +70,10 @@ class Common(Wire, kw_only=True):
     def sampling(self, max_tokens: int | None, logprobs: int | None = None) -> Sampling:
         given = {name: getattr(self, name) for name in Sampling.__struct_fields__ if name in Common.__struct_fields__}
         return Sampling(max_tokens=max_tokens, logprobs=logprobs, **given)
+
+    @property
+    def routing(self) -> Routing:
+        return Routing(self.model, priority=self.priority, cache_salt=self.cache_salt)
 
     def reasoning_options(
         self, effort: Effort | None, *, thinking: bool | None = None, budget: int | None = None, hidden: bool = False

@@ -114,6 +114,16 @@ class Sampling(Struct, frozen=True, omit_defaults=True):
     logprobs: int | None = None  # how many alternatives to report beside each token
 
 
+class Routing(Struct, frozen=True):
+    """What a request tells the engine that is no part of its prompt or its sampling."""
+
+    model: str = ""  # the client's name for it, which matters only if the engine has an adapter of that name
+    request_id: str = ""
+    traceparent: str = ""
+    priority: int | None = None
+    cache_salt: str | None = None
+
+
 class Conversation(Struct, frozen=True):
     messages: tuple[Message, ...]
     tools: tuple[Tool, ...] = ()
@@ -131,6 +141,7 @@ class Conversation(Struct, frozen=True):
     call_checks: CallChecks = "off"
     streamed: bool = True  # whether the client sees the reply before it is whole
     documents: tuple[JsonObject, ...] = ()  # for the model to answer from
+    routing: Routing = Routing()
 
     def __post_init__(self) -> None:
         declared = {tool.name for tool in self.tools if not tool.withdrawn}

@@ -6,7 +6,8 @@ from typing import get_args
 
 from descant.config import flag
 from descant.config.engine import EngineKind, EngineOptions, GrammarBackend
-from descant.core.conversation import Sampling
+from descant.core.content import PromptImage
+from descant.core.conversation import Routing, Sampling
 from descant.core.events import Logprob
 from descant.core.tokens import Constraint
 from descant.engines.base import Batch, Ending, Engine, EngineInfo, EngineRequest
@@ -24,7 +25,9 @@ __all__ = [
     "EngineRequest",
     "GrammarBackend",
     "Logprob",
+    "PromptImage",
     "ReplayEngine",
+    "Routing",
     "Sampling",
     "open_engine",
 ]

@@ -5,7 +5,8 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
-from descant.core.conversation import Sampling
+from descant.core.content import PromptImage
+from descant.core.conversation import Routing, Sampling
 from descant.core.events import Logprob
 from descant.core.tokens import Constraint, Dialect, TokenTable
 
@@ -19,6 +20,7 @@ class EngineInfo(Struct, frozen=True):
     sampling: frozenset[str]
     ignores_constraints: bool = False  # scripted output: send no grammar, and start nothing in the prompt
     hidden_tokens: frozenset[int] = frozenset()  # ids that the model can write, but the engine does not pass on
+    cannot_see: str = "the engine takes no images"  # why, and what to do about it; empty if it does take them
 
 
 class EngineRequest(Struct, frozen=True):
@@ -28,6 +30,8 @@ class EngineRequest(Struct, frozen=True):
     sampling: Sampling
     constraint: Constraint | None = None
     affinity: int = 0
+    images: tuple[PromptImage, ...] = ()  # inline and checked; the engine expands each one's placeholder
+    routing: Routing = Routing()
 
 
 class Ending(Struct, frozen=True):
@@ -49,6 +53,7 @@ class Batch(Struct, gc=False):
     logprobs: tuple[Logprob, ...] = ()
     ending: Ending | None = None
     cached_tokens: int = 0  # if known already: a stream that Descant breaks off has no ending
+    prompt_tokens: int = 0  # the engine's count, with the images expanded; needed once, and only beside images
 
 
 class Engine(Protocol):

@@ -120,7 +120,8 @@ class Runner:
 
     async def _fill_cache(self, job: Job) -> None:
         """Have the engine read a prompt that asks for no tokens. Engines write at least one, which is dropped."""
-        request = EngineRequest(job.prompt.token_ids, Sampling(max_tokens=1), affinity=job.affinity)
+        request = _request(job.replies[0].generations[0], Steer([], None), job)
+        request = replace(request, sampling=Sampling(max_tokens=1))
         async with aclosing(self.engine.generate(request)) as batches:
             async for _ in batches:
                 pass
@@ -189,7 +190,8 @@ def _request(generation: Generation, steer: Steer, job: Job) -> EngineRequest:
     if turn.output_ids:
         prompt_ids = prompt_ids + turn.output_ids
     sampling = replace(turn.conversation.sampling, max_tokens=turn.tokens_left)
-    return EngineRequest(prompt_ids, sampling, steer.constraint, job.affinity)
+    images = generation.prompt.images
+    return EngineRequest(prompt_ids, sampling, steer.constraint, job.affinity, images, turn.conversation.routing)
 
 
 def _check_markers_are_shown(model: Model, engine: EngineInfo) -> None:

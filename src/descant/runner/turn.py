@@ -148,6 +148,8 @@ class Turn:
         if self.steps is not None:
             self.steps.append(Step(time.monotonic(), batch))
         ending = batch.ending
+        if batch.prompt_tokens:  # of this request to the engine, whose prompt ends with what the turn had by then
+            self._prompt_tokens = batch.prompt_tokens - self._written[-1].stop
         if batch.cached_tokens:  # a turn that is ended early never sees the engine's last word
             self._note_cache(batch.cached_tokens)
         if ending:

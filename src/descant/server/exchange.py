@@ -1,6 +1,7 @@
 """One HTTP request and its response."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Awaitable
 
 from starlette.requests import Request
@@ -18,12 +19,15 @@ _STATUS_HEADERS = {
     429: {"retry-after": "1"},
 }
 _POLL_SECONDS = 0.25
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 class Exchange:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.ticket = Ticket(scope["method"])
         self.request = Request(scope)
+        if traceparent := _TRACEPARENT.fullmatch(self.request.headers.get("traceparent", "")):
+            self.ticket.traceparent = traceparent[0]
         self.headers = {"x-request-id": self.ticket.id, "request-id": self.ticket.id}
         self._receive = receive
         self._send = send

@@ -103,7 +103,8 @@ class Service:
     async def prepare(self, ticket: Ticket, request: Request[Encoder]) -> Job:
         self._admit(ticket, request)
         self.capacity.take_places(ticket, request.choices)
-        conversation = replace(request.conversation, streamed=request.stream)
+        routing = replace(request.conversation.routing, request_id=ticket.id, traceparent=ticket.traceparent)
+        conversation = replace(request.conversation, streamed=request.stream, routing=routing)
         work = partial(self.runner.prepare, conversation, scope=ticket.owner, choices=request.choices)
         ticket.job = await self.in_thread(ticket, work)  # even a short schema can take long
         return ticket.job

@@ -27,6 +27,7 @@ class Ticket:
     started: float = field(default_factory=time.monotonic)
     route: str = ""  # the route's pattern, which unlike the path holds nothing of the client's
     owner: str = ""
+    traceparent: str = ""  # the client's place in a distributed trace
     size: int = 0  # of the request in bytes, with all that it draws from the store
     skipped_tools: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()  # the paths of fields that were left out

@@ -68,6 +68,7 @@ def read(json: JsonObject, options: Options) -> Request[ChatEncoder]:
         fields.read_stops(body.stop, "stop"),
         continue_final_message=bool(body.continue_final_message),
         documents=tuple(map(_read_document, body.documents or ())),
+        routing=body.routing,
         **_read_thinking(body),
     )
     style = ChoiceStyle(

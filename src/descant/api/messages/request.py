@@ -89,6 +89,7 @@ def read(json: JsonObject, options: Options, past: ThreadPast = _NO_PAST) -> Req
         continue_final_message=last.role == "assistant" and bool(last.content) and not last.calls,
         # In a whole message `input` is an object, which arguments that are cut or invalid cannot be.
         whole_calls=not body.stream,
+        routing=body.routing,
         **_read_thinking(body, reader.effort or output.effort),
     )
     omit_thinking = body.thinking is not None and body.thinking.display == "omitted"

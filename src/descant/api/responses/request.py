@@ -85,6 +85,7 @@ def read(json: JsonObject, options: Options, history: Sequence[JsonObject] = ())
         fields.read_answer_schema(reader.updates.format or text.format, "text.format", intake),
         body.sampling(body.max_output_tokens, _read_logprobs(body)),
         fields.read_stops(body.stop, "stop"),
+        routing=body.routing,
         **body.reasoning_options(reader.updates.effort or reasoning.effort),
     )
     response = _new_response(body, links) | {"tools": echoed_tools}
