@@ -20,7 +20,12 @@ def stages(tmp_path_factory):
         # The history cache would restore reasoning by itself, and hide a client that loses it.
         policy = Policy(history=history, calls=calls)
         store = str(tmp_path_factory.mktemp("store") / "db")
-        return Stage(stack.enter_context(site_of(format, **{"policy": policy, "store": store} | settings)), format)
+        return Stage(
+            stack.enter_context(
+                site_of(format, **{"policy": policy, "store": store, "context_length": 131072} | settings)
+            ),
+            format,
+        )
 
     with ExitStack() as stack:
         yield stage

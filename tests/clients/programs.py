@@ -3,7 +3,9 @@
 import json
 import os
 import subprocess
+import sys
 from dataclasses import dataclass
+from functools import cache
 
 
 @dataclass
@@ -11,6 +13,13 @@ class Outcome:
     status: int
     events: list
     stderr: str
+
+
+@cache
+def connect(client, url):
+    """What `descant connect` prints for the server at `url`."""
+    command = [sys.executable, "-m", "descant", "connect", client, "--url", url]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60, check=True).stdout
 
 
 def run_agent(command, folder, **environment):

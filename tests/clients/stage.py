@@ -52,6 +52,7 @@ class Stage:
         return self._turn("Now I can answer.", text, None)
 
     def play(self, *turns, **options):
+        self._turns = turns
         self.site.play(*turns, **{"batch_size": _BATCH_SIZES} | options)
 
     def improvise(self, script):
@@ -70,6 +71,14 @@ class Stage:
 
     def tokens_before(self, turn, marker):
         return len(self.site.model.encode(turn[: turn.index(marker)]))
+
+    def check_each_prompt_extends_the_last(self, count):
+        """Each prompt starts with the ids of the one before, and all that the model wrote but its stop token."""
+        prompts = [request.prompt_ids for request in self.site.engine.requests]
+        assert len(prompts) == count
+        for turn, before, after in zip(self._turns, prompts, prompts[1:], strict=False):
+            known = before + self.site.model.encode(turn)[:-1]
+            assert after[: len(known)] == known
 
     def check_second_prompt(self, result, *, reasoning=True):
         """The loop took two turns, and the second was told of the first: each part once, and in order."""

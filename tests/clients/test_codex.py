@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.clients.manual import example
-from tests.clients.programs import run_agent
+from tests.clients.programs import connect, run_agent
 from tests.clients.stage import ANSWER, ENGINE_FAILURE, QUESTION, REASONING
 from tests.support.server import wait_for
 
@@ -41,8 +40,9 @@ class Codex:
         self.project.mkdir()
 
     def run(self, stage, settings=None, *, resume=False):
-        (self.home / "config.toml").write_text(example("Codex", "toml", stage.url))
-        (self.home / "models.json").write_text(example("Codex", "json", stage.url))
+        config, catalog = connect("codex", stage.url).split("# ~/.codex/models.json")
+        (self.home / "config.toml").write_text(config)
+        (self.home / "models.json").write_text(catalog)
         options = [f"--config={key}={json.dumps(value)}" for key, value in (SETTINGS | (settings or {})).items()]
         command = ["codex", *options, "exec", "--json", "--skip-git-repo-check", *["resume", "--last"] * resume]
         return run_agent([*command, QUESTION], self.project, CODEX_HOME=str(self.home))
@@ -79,15 +79,16 @@ def test_edits_a_file_through_apply_patch(stage, codex):
     stage.check_second_prompt("M greet.py")
 
 
-@pytest.mark.parametrize("model", ["local", "not-in-the-catalog"])
-def test_runs_a_command(stage, codex, model):
+def test_runs_a_command_for_a_model_that_is_not_in_its_catalog(stage, codex):
     stage.play_tool_loop("exec_command", {"cmd": 'echo "sleet on day $((6 * 7))" | tee -a runs', "login": False})
-    assert answer(codex.run(stage, {"model": model})) == ANSWER
+    assert answer(codex.run(stage, {"model": "another"})) == ANSWER
     assert (codex.project / "runs").read_text() == "sleet on day 42\n"
     stage.check_second_prompt("sleet on day 42")
 
 
-def test_calls_a_tool_in_a_namespace(stage, codex, tmp_path):
+@pytest.mark.parametrize("format", ["harmony", "qwen3_xml"])
+def test_searches_for_a_tool_and_keeps_the_cache_through_five_calls(stages, format, codex, tmp_path):
+    stage = stages(format, history="auto")
     calls, arguments = tmp_path / "calls", {"postcode": "9008", "days": 3}
     server = {
         "command": sys.executable,
@@ -95,11 +96,14 @@ def test_calls_a_tool_in_a_namespace(stage, codex, tmp_path):
         "required": True,
         "default_tools_approval_mode": "approve",
     }
-    stage.play_tool_loop("mcp__weather__forecast", arguments)
+    commands = [stage.calling("exec_command", {"cmd": f"echo day $(({n} * 7))", "login": False}) for n in (1, 2, 3)]
+    search = stage.calling("tool_search", {"query": "weather forecast"})
+    stage.play(search, stage.calling("mcp__weather__forecast", arguments), *commands, stage.answering())
     assert answer(codex.run(stage, {f"mcp_servers.weather.{key}": value for key, value in server.items()})) == ANSWER
-    assert "mcp__weather__forecast" in stage.prompts[0]
+    assert ["postcode" in prompt for prompt in stage.prompts[:2]] == [False, True]
     assert [json.loads(line) for line in calls.read_text().splitlines()] == [arguments]
-    stage.check_second_prompt("sleet until Tuesday")
+    assert all(result in stage.prompts[-1] for result in ("sleet until Tuesday", "day 7", "day 14", "day 21"))
+    stage.check_each_prompt_extends_the_last(6)
 
 
 def test_resumes_a_thread(stage, codex):

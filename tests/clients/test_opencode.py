@@ -3,8 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.clients.manual import example
-from tests.clients.programs import run_agent
+from tests.clients.programs import connect, run_agent
 from tests.clients.stage import ANSWER, ENGINE_FAILURE, QUESTION, REASONING
 
 pytestmark = pytest.mark.clients
@@ -21,7 +20,7 @@ def opencode(request, tmp_path, tmp_path_factory):
     environment |= {"npm_config_offline": "true", "XDG_CACHE_HOME": str(tmp_path_factory.getbasetemp() / "cache")}
 
     def run(stage):
-        config = json.loads(example("opencode", "json", stage.url))
+        config = json.loads(connect("opencode", stage.url))
         config["provider"]["descant"]["npm"] = PACKAGES[request.param]
         (tmp_path / "opencode.json").write_text(json.dumps(config | {"share": "disabled", "snapshot": False}))
         command = [program, "run", "--pure", "--format", "json", "--thinking", "--title", "A test", QUESTION]

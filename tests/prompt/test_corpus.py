@@ -2,9 +2,12 @@
 
 import json
 import random
+import re
 from functools import cache
+from typing import Literal
 
 import pytest
+from pydantic import BaseModel, create_model
 
 from descant.core.conversation import Call, Message
 from descant.core.tool_shapes import read_tools
@@ -125,6 +128,48 @@ def test_every_schema_of_real_clients_is_declared(model):
     assert len(real_tools()) > 20
     for tool in real_tools():
         assert all(word in text for word in (tool.name, *tool.parameters.get("properties", ())))
+
+
+class Hull(BaseModel):
+    keel_depth: float
+    rig: Literal["gaff_rig", "lug_rig"] | None = None
+
+
+class Raft(BaseModel):
+    barrel_count: int
+    towed_by: "Raft | None" = None
+
+
+class Booking(BaseModel):
+    boat: Hull
+    spare_boats: list[Hull] | None = None
+    tender: Hull | Raft | None = None
+    berth_side: Literal["larboard", "starboard"] | None = None
+
+
+@pytest.mark.parametrize("fields", [("boat",), ("spare_boats",), ("berth_side",), ("tender",), Booking.model_fields])
+def test_every_field_of_a_pydantic_model_reaches_the_prompt(model, fields):
+    annotations = {name: Booking.model_fields[name].annotation for name in fields}
+    schema = create_model("Arguments", **annotations).model_json_schema()
+    words = [*fields, *re.findall(r"keel_depth|\w+_rig|barrel_count|towed_by|\w+board", json.dumps(schema))]
+    text = model.render([say("user", "Hi")], [{"name": "book", "description": "Book.", "parameters": schema}]).text
+    assert [word for word in words if word not in text] == []
+
+
+@pytest.mark.parametrize("role", ["system", "developer"])
+def test_a_reminder_after_a_result_leaves_the_loop_before_it_as_it_was(model, role):
+    turn = calling(call("call00001", "get_time", {"zone": "UTC"}), reasoning="THOUGHT1")
+    loop = [say("user", "Hi"), turn, result("call00001", "RESULT1")]
+    before = model.render(loop, TOOLS, thinking=True).text.partition("RESULT1")[0]
+    after = model.render([*loop, say(role, "REMINDER1")], TOOLS, thinking=True).text
+    assert after.startswith(before)
+    assert "REMINDER1" in after.partition("RESULT1")[2]
+
+
+def test_documents_reach_the_prompt_whole(model):
+    documents = ({"title": "TITLE1", "text": "TEXT1"}, {"text": "TEXT2", "year": "YEAR2"})
+    text = model.renderer.write(conversation([say("user", "Hi")], documents=documents))
+    assert [text.count(word) for word in ("TITLE1", "TEXT1", "TEXT2", "YEAR2")] == [1, 1, 1, 1]
 
 
 def test_a_history_cut_at_its_start_renders_at_any_effort(model):

@@ -29,6 +29,11 @@ class _Text(Wire):
     verbosity: Literal["low", "medium", "high"] | None = None
 
 
+class _CacheOptions(Wire):
+    prewarm: bool | None = None
+    harmless: ClassVar = ("mode", "ttl", "comparison_response_id")
+
+
 class _Body(fields.Common, kw_only=True):
     instructions: str | None = None
     tools: list[Any] | None = None
@@ -40,6 +45,7 @@ class _Body(fields.Common, kw_only=True):
     stop: fields.Stops = None
     include: list[str] | None = None
     top_logprobs: fields.TopLogprobs | None = None
+    prompt_cache_options: _CacheOptions | None = None
     # These are only repeated in the response.
     max_tool_calls: int | None = None
     truncation: Literal["auto", "disabled"] | None = None
@@ -83,7 +89,7 @@ def read(json: JsonObject, options: Options, history: Sequence[JsonObject] = ())
         toolbox.shelf.tools,
         tool_choice,
         fields.read_answer_schema(reader.updates.format or text.format, "text.format", intake),
-        body.sampling(body.max_output_tokens, _read_logprobs(body)),
+        body.sampling(_read_token_limit(body), _read_logprobs(body)),
         fields.read_stops(body.stop, "stop"),
         routing=body.routing,
         **body.reasoning_options(reader.updates.effort or reasoning.effort),
@@ -101,6 +107,12 @@ def read_resolved(
     if items is not None:
         resolved["input"] = items
     return read(resolved, options, history)
+
+
+def _read_token_limit(body: _Body) -> int | None:
+    if body.prompt_cache_options and body.prompt_cache_options.prewarm:
+        return 0  # which only fills the engine's cache
+    return body.max_output_tokens
 
 
 def _read_logprobs(body: _Body) -> int | None:

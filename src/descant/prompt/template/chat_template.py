@@ -165,6 +165,7 @@ class ChatTemplate:
         """Yield the ways to declare tools, best first: the list for the template, and Descant's own tool prompt."""
         if not tools:
             yield self.traits.no_tools, ""
+            yield [], ""  # some loop over the tools once there are documents
             return
         if self.declares_tools:
             fitted = self._schemas.fit(tools)

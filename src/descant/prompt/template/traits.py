@@ -160,11 +160,16 @@ class Traits:
     def roles_within_loop(self) -> frozenset[str]:
         """The roles of messages that can follow a result, and leave all of the tool loop before them as it was."""
         loop = [_USER, replace(_CALLING, reasoning=_THOUGHT), _RESULT]
-        so_far, found, _ = self._render(loop, self.style).partition(_RESULT.content)
+        switch, on, _ = self.thinking_switch
+
+        def render(messages: list[Message]) -> str:
+            return self._render(messages, self.style, **{"enable_thinking": True, switch: on})
+
+        so_far, found, _ = render(loop).partition(_RESULT.content)
         roles: list[Role] = ["system", "developer", "user"]
         if not found:  # the user tells the result, so it is no loop to this template
             return frozenset(roles)
-        texts = {role: self._render([*loop, Message(role, _OTHER_SYSTEM.content)], self.style) for role in roles}
+        texts = {role: render([*loop, Message(role, _OTHER_SYSTEM.content)]) for role in roles}
         return frozenset(
             role for role, text in texts.items() if text.startswith(so_far) and _OTHER_SYSTEM.content in text
         )
