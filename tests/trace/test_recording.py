@@ -10,8 +10,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from descant.errors import SetupError
-from descant.trace import TraceFolder
-from descant.trace.folder import file_name
+from descant.trace.folder import TraceFolder, file_name
 from tests.support import templates
 from tests.support.server import WEATHER, request_for, server_process, wait_for
 from tests.support.small_models import small_folder, small_model

@@ -28,6 +28,7 @@ def _cut(run: list[Step], size: BatchSize, chance: random.Random) -> Iterator[St
     times = [step.at for step in run for _ in step.batch.ids]
     logprobs = tuple(entry for step in run for entry in step.batch.logprobs)
     last = run[-1].batch
+    counts = last.cached_tokens, max(step.batch.prompt_tokens for step in run)
     if size == "all":
         size = len(ids)
     if isinstance(size, int):
@@ -36,7 +37,7 @@ def _cut(run: list[Step], size: BatchSize, chance: random.Random) -> Iterator[St
     start = 0
     end = chance.choice(size)
     while end < len(ids):
-        yield Step(times[end - 1], Batch(ids[start:end], logprobs[start:end], None, last.cached_tokens))
+        yield Step(times[end - 1], Batch(ids[start:end], logprobs[start:end], None, *counts))
         start = end
         end += chance.choice(size)
-    yield Step(run[-1].at, Batch(ids[start:], logprobs[start:], last.ending, last.cached_tokens))
+    yield Step(run[-1].at, Batch(ids[start:], logprobs[start:], last.ending, *counts))

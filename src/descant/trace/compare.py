@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from descant.errors import OutputError
-from descant.trace import convert, layout
+from descant.trace import layout
 from descant.trace.rerun import Rerun, RerunTurn
 from descant.trace.wording import block_title, error_title, finish_title
 
@@ -39,7 +39,7 @@ def compare(rerun: Rerun, recorded_error: layout.Error | None, error: layout.Err
 def _in_turn(today: RerunTurn, *, same_fault: bool) -> list[Difference]:
     recorded = today.recorded
     recorded_blocks = recorded.events
-    blocks = convert.save_events(today.turn.parsed)
+    blocks = today.blocks
     if same_fault:
         recorded_blocks, blocks = _as_far_as_both(recorded_blocks, blocks)
     found = list(_in_blocks("block", recorded_blocks, blocks))

@@ -34,7 +34,8 @@ def save_step(step: Step, started: float) -> layout.Batch:
     if end:
         ending = layout.Ending(end.reason, end.cached_tokens, end.exact, end.output_tokens)
     logprobs = [_save_logprob(entry) for entry in batch.logprobs]
-    return layout.Batch(round(step.at - started, 4), batch.ids, step.forced, logprobs, ending, batch.cached_tokens)
+    at = round(step.at - started, 4)
+    return layout.Batch(at, batch.ids, step.forced, logprobs, ending, batch.cached_tokens, batch.prompt_tokens)
 
 
 def load_step(saved: layout.Batch) -> Step:
@@ -43,7 +44,7 @@ def load_step(saved: layout.Batch) -> Step:
     if end:
         ending = Ending(end.reason, end.cached_tokens, end.exact, end.output_tokens)
     logprobs = tuple(map(_load_logprob, saved.logprobs))
-    return Step(saved.at, Batch(saved.ids, logprobs, ending, saved.cached_tokens), saved.forced)
+    return Step(saved.at, Batch(saved.ids, logprobs, ending, saved.cached_tokens, saved.prompt_tokens), saved.forced)
 
 
 def save_error(error: DescantError) -> layout.Error:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from msgspec import Meta, Struct
 
 VERSION = 1
+FAULT_KINDS = ("error", "invalid", "cut", "undeclared", "schema", "leak", "ignored")
 
 TokenId: TypeAlias = Annotated[int, Meta(ge=-(2**31), lt=2**32)]
 Count: TypeAlias = Annotated[int, Meta(ge=0, lt=2**53)]
@@ -28,12 +29,21 @@ class Resolved(_Part):
     fields: dict[str, Any] = {}  # those that a thread's first request set
 
 
+class Unreadable(_Part):
+    """A body that is no JSON object, or is beyond the limits on one."""
+
+    text: str
+    size: Count  # of the whole body, in bytes
+    shortened: bool = False
+
+
 class Request(_Part):
     api: Literal["chat", "responses", "messages"]
     body: dict[str, Any]
     resolved: Resolved | None = None
     ignored: list[str] = []  # the paths of fields that were left out
     skipped_tools: list[str] = []
+    unreadable: Unreadable | None = None  # and then `body` is empty
 
 
 class Server(_Part):
@@ -84,6 +94,7 @@ class Batch(_Part):
     logprobs: list[Logprob] = []
     ending: Ending | None = None
     cached_tokens: Count = 0
+    prompt_tokens: Count = 0  # the engine's count, with the images expanded
 
 
 class Block(_Part):
@@ -130,6 +141,15 @@ class Choice(Turn):
         return [self, *self.second_tries]
 
 
+class PromptImage(_Part):
+    """`prompt_ids[start:stop]` is the placeholder that stands for it."""
+
+    start: Count
+    stop: Count
+    digest: str  # of its base64, by which it is found in the request
+    base64: str = ""  # only if the request does not hold it
+
+
 class Generation(_Part):
     format: str  # as a TOML file, which has a version of its own
     vocabulary: Vocabulary
@@ -137,6 +157,7 @@ class Generation(_Part):
     start: Literal["turn", "reasoning", "answer", "text"]
     rules: Rules
     choices: Annotated[list[Choice], Meta(min_length=1)]
+    images: list[PromptImage] = []
 
 
 def batch_ids(choices: list[Choice]) -> list[list[TokenId]]:
@@ -151,6 +172,30 @@ class Error(_Part):
     param: str | None = None
 
 
+class MintedItem(_Part):
+    """An item of a response, or a block of a message."""
+
+    type: str
+    id: str = ""
+    seal: str = ""
+
+
+class Minted(_Part):
+    """What the reply was given at random or from the clock. The ids of its calls are in their blocks."""
+
+    id: str
+    created: int | None = None
+    completed: int | None = None
+    items: list[MintedItem] = []
+
+
+class Fault(_Part):
+    kind: str  # one of FAULT_KINDS, to which a later release may add
+    problem: str
+    tool: str = ""
+    tried_again: bool = False  # so the client never saw it
+
+
 class Trace(_Part, kw_only=True):
     descant_trace: int
     id: str
@@ -161,3 +206,5 @@ class Trace(_Part, kw_only=True):
     status: int | None  # of the HTTP response; a stream can still fail after 200
     error: Error | None
     generation: Generation | None  # none if the request was refused
+    minted: Minted | None = None
+    faults: list[Fault] | None = None  # none in a trace from before they were noted

@@ -10,12 +10,16 @@ from importlib.metadata import version
 import msgspec
 from msgspec.structs import replace
 
-from descant.api import Options
+from descant.api import Encoder, Options
+from descant.core.content import PromptImage
 from descant.errors import DescantError
 from descant.formats import format_to_toml
 from descant.runner import Generation, Job, Runner, Turn
 from descant.trace import convert, layout
+from descant.trace.blobs import digest_of, digests_in
+from descant.trace.faults import find_faults
 from descant.trace.folder import TraceFolder, file_name
+from descant.trace.minted import minted_in
 from descant.trace.redact import redacted
 
 logger = logging.getLogger("descant")
@@ -34,15 +38,17 @@ class Served:
     status: int | None
     job: Job | None
     error: DescantError | None
+    encoder: Encoder | None = None  # which wrote its reply
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
 
 
 class Recorder:
-    """Jobs must come from a Runner that keeps steps."""
+    """Jobs must come from a Runner that keeps steps. With `only_faults`, a request that went well leaves no trace."""
 
-    def __init__(self, folder: TraceFolder, runner: Runner, options: Options) -> None:
+    def __init__(self, folder: TraceFolder, runner: Runner, options: Options, *, only_faults: bool = False) -> None:
         model = runner.model
         self._folder = folder
+        self._only_faults = only_faults
         self._tokens = model.tokens
         self._policy = runner.policy
         self._format = format_to_toml(model.format)
@@ -64,7 +70,11 @@ class Recorder:
 
     def _write(self, served: Served) -> None:
         try:
-            self._folder.add(file_name(served.now, served.id), msgspec.json.encode(self._trace(served)) + b"\n")
+            trace = self._trace(served)
+            conversation = served.job.replies[0].generations[0].turn.conversation if served.job else None
+            trace.faults = find_faults(trace, conversation)
+            if trace.faults or not self._only_faults:
+                self._folder.add(file_name(served.now, served.id), msgspec.json.encode(trace) + b"\n")
         except OSError as error:
             logger.warning("%s: no trace was written: %s", served.id, error)
         except Exception:
@@ -83,11 +93,12 @@ class Recorder:
             request=_without_secrets(served.request),
             status=served.status,
             error=convert.save_error(served.error) if served.error else None,
-            generation=self._generation(served.job, served.started) if served.job else None,
+            generation=self._generation(served.job, served) if served.job else None,
+            minted=minted_in(served.encoder.whole()) if served.encoder else None,
         )
 
-    def _generation(self, job: Job, started: float) -> layout.Generation:
-        choices = [_choice(reply.generations, started) for reply in job.replies]
+    def _generation(self, job: Job, served: Served) -> layout.Generation:
+        choices = [_choice(reply.generations, served.started) for reply in job.replies]
         used = set(job.prompt.token_ids).union(*layout.batch_ids(choices))
         conversation = job.replies[0].generations[0].turn.conversation
         rules = layout.Rules(
@@ -102,7 +113,18 @@ class Recorder:
         start = job.prompt.start
         assert start != "calls"  # only a second try starts there
         vocabulary = convert.save_vocabulary(self._tokens, used)
-        return layout.Generation(self._format, vocabulary, job.prompt.token_ids, start, rules, choices)
+        images = _images(job.prompt.images, served.request)
+        return layout.Generation(self._format, vocabulary, job.prompt.token_ids, start, rules, choices, images)
+
+
+def _images(images: tuple[PromptImage, ...], request: layout.Request) -> list[layout.PromptImage]:
+    """An image is kept a second time only if the model saw other bytes than the request holds."""
+    in_request = digests_in(request) if images else set()
+    saved = []
+    for image in images:
+        digest = digest_of(image.base64)
+        saved.append(layout.PromptImage(image.start, image.stop, digest, "" if digest in in_request else image.base64))
+    return saved
 
 
 def _choice(generations: list[Generation], started: float) -> layout.Choice:

@@ -30,7 +30,7 @@ def replay_file(path: Path, *, batch_size: BatchSize | None = None, format: Form
         rerun = Rerun(trace, trace.generation, batch_size, format)
     except (RequestError, FormatError) as problem:
         raise SetupError(f"{path}: cannot be replayed: {problem}") from None
-    asked = rerun.request().choices
+    asked = rerun.request.choices
     choices = len(trace.generation.choices)
     if asked != choices:
         raise SetupError(f"{path}: the trace is damaged: it has {choices} choices for a request of {asked}")

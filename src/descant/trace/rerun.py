@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from descant.api import READERS, Encoder, Options, Request, messages, responses
 from descant.config.engine import BatchSize
-from descant.config.policy import Policy, under_policy
 from descant.core.conversation import TurnStart
 from descant.core.events import Event
 from descant.errors import OutputError
@@ -18,6 +17,7 @@ from descant.prompt.rendered import Prompt
 from descant.runner import Generation, Outcome, ReplyInProgress, Step, Turn
 from descant.runner.steering import Steer
 from descant.trace import convert, layout
+from descant.trace.asked import read_request, under_rules
 from descant.trace.batching import rebatched
 
 
@@ -45,6 +45,11 @@ class RerunTurn:
         """The reply as a trace holds it, if the turn finished."""
         return convert.save_reply(self.turn.outcome)
 
+    @cached_property
+    def blocks(self) -> list[layout.Block]:
+        """What today's parser read."""
+        return convert.save_events(self.turn.parsed)
+
 
 class Rerun:
     def __init__(
@@ -53,30 +58,14 @@ class Rerun:
         self.recorded = recorded
         self.format = format or format_from_toml(recorded.format, "generation.format")
         self.tokens = convert.load_vocabulary(recorded.vocabulary)
-        self._trace = trace
-
+        self.trace = trace
+        self.request = read_request(trace)
+        self.conversation, self._policy = under_rules(self.request, recorded.rules)
         self._batch_size = batch_size
-
-        request = self.request()
-        asked = replace(request.conversation, streamed=request.stream)
-        self._policy = _policy_behind(recorded.rules, len(asked.tools))
-        self._conversation = under_policy(asked, self._policy)
         self.turns = [turn for choice in range(len(recorded.choices)) for turn in self._turns_of(choice)]
 
-    def request(self) -> Request[Encoder]:
-        """Read the request anew, which gives an encoder that has not been used."""
-        request = self._trace.request
-        server = self._trace.server
-        options = Options(reasoning_field=server.reasoning_field, reasoning_events=server.reasoning_events)
-        resolved = request.resolved
-        if resolved is None:
-            return READERS[request.api](request.body, options)
-        if request.api == "messages":
-            return messages.read(request.body, options, messages.ThreadPast(resolved.history, resolved.fields))
-        return responses.read_resolved(request.body, options, resolved.history, resolved.input, stored=resolved.store)
-
     def parser(self, start: TurnStart) -> Parser:
-        return Parser(self.format, self._conversation.tools, start=start, tokens=self.tokens)
+        return Parser(self.format, self.conversation.tools, start=start, tokens=self.tokens)
 
     def _prompt_text(self) -> str:
         return self.tokens.decode(self.recorded.prompt_ids)
@@ -97,8 +86,8 @@ class Rerun:
             yield self._rerun(choice, [*label, f"try {number} ({second_try.cause})"], second_try, reply)
 
     def _generation(self, start: TurnStart, max_tokens: int, earlier: list[Outcome]) -> Generation:
-        sampling = replace(self._conversation.sampling, max_tokens=max_tokens)
-        conversation = replace(self._conversation, sampling=sampling)
+        sampling = replace(self.conversation.sampling, max_tokens=max_tokens)
+        conversation = replace(self.conversation, sampling=sampling)
         prompt = Prompt(self.recorded.prompt_ids, conversation.tools, start, self._prompt_text)
         turn = Turn(conversation, prompt, self.format, self.tokens, self._policy, earlier=earlier)
         return Generation(prompt, Steer([], None), turn)
@@ -110,18 +99,6 @@ class Rerun:
             steps = rebatched(steps, self._batch_size)
         moments = list(_play(reply, generation.turn, steps))
         return RerunTurn(choice, ", ".join(label), recorded, generation.prompt.start, generation.turn, moments)
-
-
-def _policy_behind(rules: layout.Rules, tool_count: int) -> Policy:
-    """Find a policy under which the request gets the rules that it had."""
-    return Policy(
-        calls="whole" if rules.whole_calls else "live",
-        strict_tools=len(rules.strict_tools) == tool_count,
-        call_checks=rules.call_checks,
-        loop_limit=rules.loop_limit,
-        thinking_budget=rules.thinking_budget,
-        max_held_tokens=rules.max_held_tokens,
-    )
 
 
 def _play(reply: ReplyInProgress, turn: Turn, steps: list[Step]) -> Iterator[Moment]:

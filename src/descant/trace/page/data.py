@@ -37,7 +37,7 @@ def page_data(replay: Replay) -> JsonObject:
         "prompt": {"ids": rerun.recorded.prompt_ids, "texts": _texts(rerun.recorded.prompt_ids, rerun.tokens)},
         "choices": [_turn(rerun, index, wire) for index in range(len(rerun.turns))],
         "frames": wire.frames,
-        "streamed": rerun.request().stream and trace.status == 200,
+        "streamed": rerun.request.stream and trace.status == 200,
         "reply": _indented(wire.whole) if wire.whole else None,
     }
 

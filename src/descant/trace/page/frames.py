@@ -5,6 +5,7 @@ from typing import Any
 
 from descant.api.framing import SSE
 from descant.trace import convert, layout
+from descant.trace.asked import read_request
 from descant.trace.rerun import Rerun
 
 _ABANDONED = 499
@@ -24,7 +25,7 @@ class Wire:
 
 def wire_of(rerun: Rerun, error: layout.Error | None) -> Wire:
     """Encode a rerun, with its choices interleaved as they arrived and without heartbeats."""
-    encoder = rerun.request().encoder
+    encoder = read_request(rerun.trace).encoder
     wire = Wire()
     wire.add(encoder.start(len(rerun.recorded.prompt_ids)))
     for turn, batch in _in_order(rerun):
