@@ -90,6 +90,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     record: Annotated[
         Path | None, Option("State", "A folder for a trace of each request, which descant replay reads.", "DIR")
     ] = None
+    record_only_faults: Annotated[bool, Option("State", "Keep a trace only if something went wrong.")] = False
     record_bytes: Annotated[
         int,
         Option(
@@ -119,6 +120,8 @@ class Settings(Struct, frozen=True, kw_only=True):
             )
         if any(len(key) < _SHORTEST_SEAL_KEY for key in self.seal_keys):
             raise SetupError(f"{flag('seal_keys')}: use a random secret of at least {_SHORTEST_SEAL_KEY} characters")
+        if self.record_only_faults and not self.record:
+            raise SetupError(f"{flag('record_only_faults')} needs a folder for the traces; give {flag('record')}")
         if not self.heartbeat > 0:
             raise SetupError(f"{flag('heartbeat')}: expected a positive number, got {self.heartbeat}")
         if not (self.api_keys or self.allow_no_key or is_loopback(self.host)):

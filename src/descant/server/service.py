@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import TypeVar
 
@@ -27,7 +27,8 @@ from descant.server.request_log import log_request
 from descant.server.seal_key import default_seal_key
 from descant.server.ticket import Ticket
 from descant.store import Store, open_store
-from descant.trace import Recorder, Served, TraceFolder
+from descant.trace.folder import TraceFolder
+from descant.trace.recorder import Recorder, Served
 
 T = TypeVar("T")
 
@@ -57,7 +58,8 @@ async def open_service(model: Model, engine: Engine, settings: Settings) -> Asyn
         runner = await Runner.start(model, engine, settings.policy, keep_steps=traces is not None)
         recorder = None
         if traces:
-            recorder = stack.enter_context(closing(Recorder(traces, runner, options)))
+            recorder = Recorder(traces, runner, options, only_faults=settings.record_only_faults)
+            stack.callback(recorder.close)
         large = stack.enter_context(ThreadPoolExecutor(1, "descant-large"))
         yield Service(settings, runner, store, options, recorder, large)
 
@@ -116,6 +118,7 @@ class Service:
 
     async def deliver(self, ticket: Ticket, job: Job, encoder: Encoder, outlet: Outlet) -> None:
         """Run a job, and write its reply to an outlet."""
+        ticket.encoder = encoder
         delivery = Delivery(ticket, job, encoder, outlet, self.settings)
         self._deliveries.add(delivery)
         try:
@@ -131,7 +134,9 @@ class Service:
         log_request(ticket, ended)
         if self.recorder and ticket.traced:
             traced = replace(ticket.traced, ignored=list(ticket.ignored), skipped_tools=list(ticket.skipped_tools))
-            served = Served(ticket.id, traced, ticket.started, ended, ticket.status, ticket.job, ticket.error)
+            served = Served(
+                ticket.id, traced, ticket.started, ended, ticket.status, ticket.job, ticket.error, ticket.encoder
+            )
             self.recorder.record(served)
 
     async def drain(self) -> None:

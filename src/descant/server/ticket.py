@@ -5,6 +5,7 @@ import time
 import traceback
 from dataclasses import dataclass, field
 
+from descant.api import Encoder
 from descant.api.wire import new_id
 from descant.errors import DescantError, RequestError
 from descant.runner import Job
@@ -34,6 +35,7 @@ class Ticket:
     traced: layout.Request | None = None  # only while the server records
 
     job: Job | None = None
+    encoder: Encoder | None = None  # which writes the reply
     first_token_at: float | None = None
     status: int | None = None  # once the response has begun
     error: DescantError | None = None

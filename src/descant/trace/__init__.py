@@ -1,6 +1,4 @@
-"""Traces: recording a request, replaying it without its model, and drawing it."""
+"""Traces: recording a request, listing many, replaying one without its model, and drawing it.
 
-from descant.trace.folder import TraceFolder
-from descant.trace.recorder import Recorder, Served
-
-__all__ = ["Recorder", "Served", "TraceFolder"]
+Nothing is imported here, so that a listing does not wait for the APIs and the grammars.
+"""

@@ -5,10 +5,12 @@ from functools import partial
 from descant.api import ApiName
 from descant.api.body import read_body
 from descant.core.conversation import JsonObject
+from descant.errors import RequestError
 from descant.server.compression import decompress, read_encoding
 from descant.server.exchange import Exchange
 from descant.server.service import Service
 from descant.trace import layout
+from descant.trace.redact import unreadable_body
 
 _RECORDED: dict[str, ApiName] = {
     "/v1/chat/completions": "chat",
@@ -20,9 +22,16 @@ _RECORDED: dict[str, ApiName] = {
 async def read_json(service: Service, exchange: Exchange) -> JsonObject:
     ticket = exchange.ticket
     data = await _read_bytes(service, exchange)
-    body = await service.compute(ticket, partial(read_body, data, service.settings.limits))
-    if service.recorder and ticket.route in _RECORDED:
-        ticket.traced = layout.Request(_RECORDED[ticket.route], body)
+    api = _RECORDED.get(ticket.route) if service.recorder else None
+    try:
+        body = await service.compute(ticket, partial(read_body, data, service.settings.limits))
+    except RequestError:
+        if api:
+            unreadable = await service.compute(ticket, partial(unreadable_body, data))
+            ticket.traced = layout.Request(api, {}, unreadable=unreadable)
+        raise
+    if api:
+        ticket.traced = layout.Request(api, body)
     return body
 
 
