@@ -14,6 +14,7 @@ from huggingface_hub import hf_hub_download, list_repo_files
 
 from tests.engines.driving import SMOLLM2
 from tests.support.granite import GRANITE
+from tests.support.pictures import SMOLVLM
 from tests.support.programs import free_port, serving
 
 ROOM = 1024  # tokens for a prompt and its reply
@@ -55,6 +56,18 @@ SETUPS = {
         SMOLLM2,
         "lark",
         ('--structured-outputs-config={"backend": "guidance"}', f"--speculative-config={json.dumps(_NGRAM)}"),
+    ),
+    # Unsplit, an image is 64 tokens. Otherwise it would fill the context.
+    "vllm-vision": Setup(
+        "vllm",
+        SMOLVLM,
+        None,
+        (
+            "--enable-scale-out",
+            '--mm-processor-kwargs={"do_image_splitting": false}',
+            '--limit-mm-per-prompt={"image": 20}',
+            "--skip-mm-profiling",
+        ),
     ),
     # The context is larger than the KV pool, which holds ROOM tokens.
     "sglang-xgrammar": Setup("sglang", SMOLLM2, "structural_tag", (f"--context-length={4 * ROOM}",)),

@@ -57,6 +57,15 @@ class EngineOptions(Struct, frozen=True, kw_only=True):
         int, Option("Embedded and replay engines", "How many replies to generate at once.", least=1)
     ] = 4
     gpu_layers: Annotated[int | None, Option("Embedded and replay engines", "How many layers to put on a GPU.")] = None
+    projector: Annotated[
+        str | Path | None,
+        Option(
+            "Embedded and replay engines",
+            "The GGUF file with which a vision model reads images.",
+            "FILE",
+            typed_as=Path | None,
+        ),
+    ] = None
     script: Annotated[
         str | Path | None,
         Option("Embedded and replay engines", "A JSON list of the turns to replay.", "FILE", typed_as=Path | None),
@@ -76,7 +85,7 @@ class EngineOptions(Struct, frozen=True, kw_only=True):
         if self.grammar_backend not in (None, *get_args(GrammarBackend)):
             expected = ", ".join(get_args(GrammarBackend))
             raise SetupError(f"grammar_backend: expected one of {expected}; got {self.grammar_backend!r}")
-        check_types(self, unchecked=("script", "batch_size"))  # the replay engine checks those when it reads them
+        check_types(self, unchecked=("projector", "script", "batch_size"))  # their engine checks those
         for name in _POSITIVE:
             value = getattr(self, name)
             if value is not None and not value > 0:

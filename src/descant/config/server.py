@@ -2,6 +2,7 @@
 
 import ipaddress
 import math
+import re
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
@@ -13,6 +14,7 @@ from descant.config.policy import Policy
 from descant.errors import SetupError
 
 _SHORTEST_SEAL_KEY = 16
+_HOST = re.compile(r"(?:[\w.-]+|\[[\da-fA-F:]+])(?::\d{1,5})?")
 
 
 class Limits(Struct, frozen=True, kw_only=True):
@@ -24,6 +26,8 @@ class Limits(Struct, frozen=True, kw_only=True):
     ] = 128
     max_values: Annotated[int, Option("Limits", "The most values in a request's JSON.")] = 1_000_000
     max_tools: Annotated[int, Option("Limits", "The most tools in a request.")] = 1024
+    max_images: Annotated[int, Option("Limits", "The most images in a conversation.")] = 100
+    max_image_bytes: Annotated[int, Option("Limits", "The largest image file.", "BYTES")] = 20 << 20
     max_requests: Annotated[int, Option("Limits", "The most requests at once in a worker. More get a 429.")] = 2048
     max_total_bytes: Annotated[int, Option("Limits", "The size of those requests together.", "BYTES")] = 1 << 30
     client_timeout: Annotated[
@@ -66,6 +70,10 @@ class Settings(Struct, frozen=True, kw_only=True):
             "Access", "A web origin that may use the server.", "ORIGIN", flag="--cors-origin", read=_without_slashes
         ),
     ] = ()
+    image_hosts: Annotated[
+        tuple[str, ...],
+        Option("Access", "A host, or host:port, from which image URLs are fetched.", "HOST", flag="--image-host"),
+    ] = ()
 
     store: Annotated[
         str | None,
@@ -106,6 +114,10 @@ class Settings(Struct, frozen=True, kw_only=True):
         Literal["openai", "open-responses"],
         Option("Replies", "Whose names the reasoning events have on Responses.", "NAMES"),
     ] = "openai"
+    images: Annotated[
+        Literal["auto", "note"],
+        Option("Model", "Show images to a model that can see, or put a short note in the place of each.", "MODE"),
+    ] = "auto"
     heartbeat: Annotated[float, Option("Replies", "The longest silence in a stream.", "SECONDS")] = 10.0
 
     policy: Policy = Policy()
@@ -122,6 +134,9 @@ class Settings(Struct, frozen=True, kw_only=True):
             raise SetupError(f"{flag('seal_keys')}: use a random secret of at least {_SHORTEST_SEAL_KEY} characters")
         if self.record_only_faults and not self.record:
             raise SetupError(f"{flag('record_only_faults')} needs a folder for the traces; give {flag('record')}")
+        for host in self.image_hosts:
+            if not _HOST.fullmatch(host):
+                raise SetupError(f"{flag('image_hosts')}: expected a host such as cdn.example.org, got {host!r}")
         if not self.heartbeat > 0:
             raise SetupError(f"{flag('heartbeat')}: expected a positive number, got {self.heartbeat}")
         if not (self.api_keys or self.allow_no_key or is_loopback(self.host)):

@@ -42,6 +42,8 @@ class _Image(Wire):
     source: _Source | None = None
     file_id: str | None = None
     detail: str | None = None
+    url: str | None = None  # these two are how transformers' processors take an image
+    image: Any = None
 
 
 class _Citations(Wire):
@@ -123,7 +125,9 @@ class PartReader:
     def _image(self, part: JsonObject, path: str) -> Content:
         """Find where the image is. Whether it can be used depends on the model, and is checked later."""
         image = self._intake.read(part, _Image, path)
-        location = image.image_url or ""
+        location = image.image_url or image.url or ""
+        if isinstance(image.image, str):
+            location = location or image.image
         detail = image.detail
         if isinstance(location, _Url):
             detail = location.detail

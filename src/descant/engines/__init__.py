@@ -42,6 +42,8 @@ def open_engine(kind: str, *, model: str, urls: Sequence[str] = (), options: Eng
         raise SetupError(f"unknown engine {kind!r}; expected one of {', '.join(get_args(EngineKind))}")
     if options.script is not None and kind != "replay":
         raise SetupError(f"{flag('script')} is for {flag('engine')} replay, not {kind}")
+    if options.projector is not None and kind != "embedded":
+        raise SetupError(f"{flag('projector')} is for the embedded engine; {kind} is told of the projector itself")
     if kind in _ADAPTERS:
         return _open_remote(kind, model, urls, options)
     if urls:

@@ -21,6 +21,8 @@ class EngineInfo(Struct, frozen=True):
     ignores_constraints: bool = False  # scripted output: send no grammar, and start nothing in the prompt
     hidden_tokens: frozenset[int] = frozenset()  # ids that the model can write, but the engine does not pass on
     cannot_see: str = "the engine takes no images"  # why, and what to do about it; empty if it does take them
+    reads_webp: bool = True
+    routing: frozenset[str] = frozenset()  # which of `priority` and `cache_salt` it honours
 
 
 class EngineRequest(Struct, frozen=True):

@@ -56,7 +56,7 @@ class ReplayEngine:
         self._encode = encode
         self.ready = True
         sampling = frozenset(Sampling.__struct_fields__)
-        return EngineInfo("replay", self._context_length, None, sampling, ignores_constraints=True)
+        return EngineInfo("replay", self._context_length, None, sampling, ignores_constraints=True, cannot_see="")
 
     async def generate(self, request: EngineRequest) -> AsyncGenerator[Batch, None]:
         self.requests.append(request)

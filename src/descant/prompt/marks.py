@@ -16,7 +16,9 @@ from functools import lru_cache
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
+from descant.core.conversation import Conversation
 from descant.core.surrogates import PROMPT_MARKS, SURROGATES, without_surrogates
 from descant.errors import ModelError
 from descant.loading.vocabulary import Marker
@@ -68,10 +70,19 @@ class PromptMarks:
 def scrub(value: Any) -> Any:
     """Remove the surrogates from every string and key in JSON data or a struct. A clean value is not copied."""
     try:
-        msgspec.msgpack.encode(value)  # the quickest way to visit every string: UTF-8 has no surrogates
+        msgspec.msgpack.encode(
+            _without_images(value)
+        )  # the quickest way to visit every string: UTF-8 has no surrogates
     except (UnicodeEncodeError, TypeError, OverflowError):
         return _scrubbed(value)
     return value
+
+
+def _without_images(value: Any) -> Any:
+    """An image's data can be many megabytes, and never enters a prompt."""
+    if not isinstance(value, Conversation) or not value.images:
+        return value
+    return replace(value, messages=tuple(replace(message, images=()) for message in value.messages))
 
 
 def _scrubbed(value: Any) -> Any:

@@ -26,6 +26,7 @@ from descant.engines import Engine, EngineInfo, EngineRequest
 from descant.errors import EngineError, SetupError
 from descant.model import Model
 from descant.prompt.history.splicing import History
+from descant.prompt.images import CANNOT_SEE
 from descant.prompt.rendered import Prompt
 from descant.runner import second_try
 from descant.runner.call_gate import BadCall
@@ -66,6 +67,13 @@ class Runner:
         """Start the engine, which the caller closes."""
         info = await engine.start(model.tokens, model.encode)
         return cls(model, engine, info, policy, keep_steps=keep_steps)
+
+    @property
+    def cannot_see(self) -> str:
+        """Why the model cannot be shown images, or nothing if it can."""
+        if not self.model.renderer.image_placeholder:
+            return CANNOT_SEE
+        return self.info.cannot_see
 
     def prepare(self, conversation: Conversation, *, scope: str = "", choices: int = 1) -> Job:
         """Write the prompt and the grammar, or raise RequestError. Slow for long prompts, and safe in a thread."""

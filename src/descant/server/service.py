@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
@@ -15,12 +15,14 @@ from msgspec.structs import replace
 from descant.api import Encoder, Options, Request
 from descant.api.seal import Sealer
 from descant.config import Settings, flag
+from descant.core.conversation import Conversation
 from descant.engines import Engine
 from descant.errors import RequestError, ShutdownError
 from descant.model import Model
 from descant.runner import Job, Runner
 from descant.server.capacity import Capacity
 from descant.server.delivery import Delivery
+from descant.server.images import ImageAdmission
 from descant.server.metrics import Metrics
 from descant.server.outlets import Outlet
 from descant.server.request_log import log_request
@@ -82,6 +84,7 @@ class Service:
         self.metrics = Metrics()
         self.started = int(time.time())
         self.capacity = Capacity(settings.limits, self.metrics.running)
+        self.images = ImageAdmission(runner, settings)
         self._large = large
         self._deliveries: set[Delivery] = set()
         self._draining = False
@@ -107,13 +110,19 @@ class Service:
         self.capacity.take_places(ticket, request.choices)
         routing = replace(request.conversation.routing, request_id=ticket.id, traceparent=ticket.traceparent)
         conversation = replace(request.conversation, streamed=request.stream, routing=routing)
+        if conversation.images:
+            conversation = await self._admit_images(ticket, conversation)
         work = partial(self.runner.prepare, conversation, scope=ticket.owner, choices=request.choices)
         ticket.job = await self.in_thread(ticket, work)  # even a short schema can take long
         return ticket.job
 
     async def count_tokens(self, ticket: Ticket, request: Request[Encoder]) -> int:
         self._admit(ticket, request)
-        work = partial(self.runner.count_tokens, request.conversation, scope=ticket.owner)
+        conversation = request.conversation
+        if conversation.images:
+            conversation = self.images.without_unseen(conversation)
+            self._note_ignored(ticket, ["images"])  # only the engine knows what they expand to
+        work = partial(self.runner.count_tokens, conversation, scope=ticket.owner)
         return await self.in_thread(ticket, work)
 
     async def deliver(self, ticket: Ticket, job: Job, encoder: Encoder, outlet: Outlet) -> None:
@@ -161,12 +170,30 @@ class Service:
         if count > limit:
             raise RequestError(f"{count} tools are over the limit of {limit} ({flag('max_tools')})", param="tools")
         ticket.skipped_tools = tuple(map(_fit_for_a_header, request.intake.skipped_tools))
-        ticket.ignored = tuple(map(_fit_for_a_header, request.intake.ignored))
         if ticket.skipped_tools:
             names = ", ".join(ticket.skipped_tools)
             logger.warning("%s: skipped hosted tools that Descant cannot run: %s", ticket.id, names)
-        if ticket.ignored:
-            logger.warning("%s: ignored fields that Descant does not serve: %s", ticket.id, ", ".join(ticket.ignored))
+        routing = request.conversation.routing
+        unhonoured = [name for name in ("priority", "cache_salt") if name not in self.runner.info.routing]
+        self._note_ignored(ticket, [*request.intake.ignored, *(name for name in unhonoured if getattr(routing, name))])
+
+    async def _admit_images(self, ticket: Ticket, conversation: Conversation) -> Conversation:
+        def take_bytes(count: int) -> None:
+            self.check_size(ticket.size + count, "the request, with the images that it names,")
+            self.capacity.take_bytes(ticket, ticket.size + count)
+
+        conversation = self.images.without_unseen(conversation)
+        if not conversation.images:
+            self._note_ignored(ticket, ["images"], f" ({self.runner.cannot_see or 'as the operator has chosen'})")
+            return conversation
+        conversation = await self.images.fetched(conversation, take_bytes)
+        return await self.in_thread(ticket, partial(self.images.checked, conversation, ticket.owner))
+
+    def _note_ignored(self, ticket: Ticket, paths: Sequence[str], cause: str = "") -> None:
+        if paths:
+            names = tuple(map(_fit_for_a_header, paths))
+            ticket.ignored += names
+            logger.warning("%s: ignored what Descant does not serve: %s%s", ticket.id, ", ".join(names), cause)
 
     async def _wait_until_idle(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds

@@ -12,6 +12,7 @@ from descant.core.conversation import JsonObject
 from descant.core.tokens import Dialect, TokenTable
 from descant.engines.adapters.llamacpp_reader import LlamaCppReader
 from descant.engines.adapters.sampling import neutral_sampling, portable_seed
+from descant.engines.adapters.text_prompt import TextPrompts
 from descant.engines.base import EngineRequest
 from descant.engines.http.adapter import Adapter, ServerFacts
 
@@ -36,8 +37,14 @@ class _Settings(Struct):
     n_ctx: int
 
 
+class _Modalities(Struct):
+    vision: bool = False
+
+
 class _Props(Struct):
     default_generation_settings: _Settings
+    modalities: _Modalities | None = None
+    media_marker: str = "<__media__>"  # in builds that do not choose a random one
     build_info: str | None = None
 
 
@@ -53,6 +60,8 @@ class LlamaCpp(Adapter):
     reader = LlamaCppReader
     dialects: ClassVar[dict[str | None, Dialect]] = {None: "gbnf", "gbnf": "gbnf", "llguidance": "lark"}
     grammar_remedy = "Upgrade llama-server"
+    image_remedy = "llama-server takes images only if it is started with the model's projector file, as --mmproj"
+    reads_webp = False
 
     _aborts_on_lark = False
 
@@ -64,7 +73,12 @@ class LlamaCpp(Adapter):
         version = props.build_info
         if version and version.startswith("b1-"):  # built from a checkout without its history, as conda-forge does
             version = None
-        return ServerFacts(props.default_generation_settings.n_ctx, version)
+        sees = props.modalities is not None and props.modalities.vision
+        if sees:
+            self._marker = props.media_marker
+            self._text_prompts = TextPrompts(self.tokens, [props.media_marker])
+            self._added = await self._tokenize("", add_special=True)
+        return ServerFacts(props.default_generation_settings.n_ctx, version, sees=sees)
 
     def dialects_to_try(self) -> list[Dialect]:
         """A build without llguidance aborts on a Lark grammar, and no route tells the two apart. All read GBNF."""
@@ -83,14 +97,24 @@ class LlamaCpp(Adapter):
             )
 
     async def tokenize(self, text: str) -> list[int]:
-        body = {"content": text, "add_special": False, "parse_special": True, **self._route}
+        return await self._tokenize(text, add_special=False)
+
+    async def _tokenize(self, text: str, *, add_special: bool) -> list[int]:
+        body = {"content": text, "add_special": add_special, "parse_special": True, **self._route}
         return (await self.client.ask("/tokenize", _Tokenized, body)).tokens
+
+    def _prompt(self, request: EngineRequest) -> list[int] | JsonObject:
+        """Beside an image, the server takes only a string."""
+        if not request.images:
+            return request.prompt_ids
+        text = self._text_prompts.write(request, self._added, lambda _: self._marker)
+        return {"prompt_string": text, "multimodal_data": [image.base64 for image in request.images]}
 
     def body(self, request: EngineRequest, max_tokens: int) -> JsonObject:
         sampling = request.sampling
         constraint = request.constraint
         body = {
-            "prompt": request.prompt_ids,
+            "prompt": self._prompt(request),
             "stream": True,
             "return_tokens": True,
             "return_progress": True,  # gives the cached count early, for streams that we end ourselves

@@ -29,6 +29,7 @@ class _Timings(Struct):
 
 
 class _Progress(Struct):
+    total: int = 0
     cache: int = 0
 
 
@@ -61,6 +62,7 @@ class LlamaCppReader(Reader):
             raise Refusal(event.error)
         if event.prompt_progress is not None:  # its `tokens` are not real
             self.cached_tokens = max(0, event.prompt_progress.cache)
+            self.prompt_tokens = event.prompt_progress.total
         elif event.stop:
             self._finish(event)
         elif self._stopped:

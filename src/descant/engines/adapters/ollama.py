@@ -9,6 +9,7 @@ from descant.config.engine import DEFAULT_CONTEXT_LIMIT
 from descant.core.conversation import JsonObject
 from descant.core.tokens import Dialect
 from descant.engines.adapters.sampling import neutral_sampling, portable_seed
+from descant.engines.adapters.text_prompt import TextPrompts
 from descant.engines.base import Ending, EngineRequest
 from descant.engines.http.adapter import Adapter, ServerFacts
 from descant.engines.http.failures import Refusal
@@ -32,6 +33,7 @@ class _Event(Struct, gc=False):
     done: bool | None = None
     done_reason: str = ""
     eval_count: int | None = None
+    prompt_eval_count: int = 0
     logprobs: tuple[_Probability, ...] = ()
     error: Any = None
 
@@ -48,6 +50,7 @@ class OllamaReader(Reader):
         event = _decode(data)
         if event.done is None or (event.done and event.done_reason not in ("stop", "length")):
             raise Refusal(event.error)
+        self.prompt_tokens = event.prompt_eval_count
         if event.response:
             self._count += 1
             control = self.tokens.controls.get(event.response)
@@ -78,6 +81,7 @@ class _Tags(Struct):
 
 class _Shown(Struct):
     model_info: dict[str, Any] = {}
+    capabilities: list[str] = []
 
 
 class Ollama(Adapter):
@@ -88,6 +92,8 @@ class Ollama(Adapter):
     reader = OllamaReader
     dialects: ClassVar[dict[str | None, Dialect]] = {None: "json_schema"}
     sampling = Adapter.sampling - {"logit_bias"}
+    image_remedy = "this Ollama model has no vision; create it with its projector file as a second FROM line"
+    reads_webp = False
 
     async def describe(self) -> ServerFacts:
         self._name = await self._find_model()
@@ -98,9 +104,11 @@ class Ollama(Adapter):
         metadata = shown.model_info
 
         # Ollama puts this token before every prompt, also one that already starts with it.
-        self._added = metadata.get("tokenizer.ggml.bos_token_id") if _adds_bos(metadata) else None
+        self._added = [metadata.get("tokenizer.ggml.bos_token_id", -1)] if _adds_bos(metadata) else []
+        sees = "vision" in shown.capabilities
+        self._text_prompts = TextPrompts(self.tokens, ["[img-"] if sees else [])
         hidden_tokens = self._control_tokens(metadata) if hides_controls else frozenset()
-        return ServerFacts(self._context_length(metadata), version, hidden_tokens)
+        return ServerFacts(self._context_length(metadata), version, hidden_tokens, sees)
 
     async def _find_model(self) -> str:
         tags = await self.client.ask("/api/tags", _Tags)
@@ -126,9 +134,6 @@ class Ollama(Adapter):
 
     def body(self, request: EngineRequest, max_tokens: int) -> JsonObject:
         sampling = request.sampling
-        ids = request.prompt_ids
-        if ids[0] == self._added:
-            ids = ids[1:]
         options = {
             "num_predict": max_tokens,
             "num_ctx": self.info.context_length,
@@ -140,13 +145,15 @@ class Ollama(Adapter):
             options["seed"] = portable_seed(sampling.seed)
         body = {
             "model": self._name,
-            "prompt": self.tokens.decode(ids),
+            "prompt": self._text_prompts.write(request, self._added, "[img-{}]".format),
             "raw": True,
             "stream": True,
             "truncate": False,  # or the start of a long prompt is dropped in silence
             "shift": False,
             "options": options,
         }
+        if request.images:
+            body["images"] = [image.base64 for image in request.images]
         if sampling.logprobs is not None:
             body |= {"logprobs": True, "top_logprobs": sampling.logprobs}
         if request.constraint is not None:

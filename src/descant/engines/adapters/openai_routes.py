@@ -4,7 +4,9 @@ from typing import ClassVar
 
 from msgspec import Struct
 
+from descant.core.conversation import JsonObject
 from descant.core.tokens import Dialect
+from descant.engines.base import EngineRequest
 from descant.engines.http.adapter import Adapter
 
 
@@ -31,7 +33,10 @@ class OpenAiRoutes(Adapter):
         "llguidance": "lark",
     }
 
+    routing = frozenset({"priority", "cache_salt"})
+
     served_name: str
+    adapters: tuple[str, ...] = ()  # the names of the model's LoRA adapters
 
     async def find_model(self) -> int | None:
         """Learn the model's name on the server, and return the context length that the server lists for it."""
@@ -41,7 +46,16 @@ class OpenAiRoutes(Adapter):
         self.served_name = self.choose_model(list(cards), base)
         card = cards[self.served_name]
         parent = cards.get(card.parent or "", card)
+        self.adapters = tuple(name for name, other in cards.items() if other.parent is not None)
         return card.max_model_len or parent.max_model_len
+
+    def adapter_for(self, request: EngineRequest) -> str | None:
+        name = request.routing.model
+        return name if name in self.adapters else None
+
+    def routing_fields(self, request: EngineRequest) -> JsonObject:
+        values = {name: getattr(request.routing, name) for name in sorted(self.routing)}
+        return {name: value for name, value in values.items() if value is not None}
 
     async def tokenize(self, text: str) -> list[int]:
         body = {"model": self.served_name, "prompt": text, "add_special_tokens": False}

@@ -1,10 +1,12 @@
 """SGLang's `POST /generate`."""
 
 import logging
+import re
 from typing import Any, TypeAlias
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from descant.config import flag
 from descant.core.conversation import JsonObject, Sampling
@@ -21,10 +23,13 @@ logger = logging.getLogger("descant")
 
 _GRAMMAR_FIELDS = {"structural_tag": "structural_tag", "lark": "ebnf"}
 
+_EXPANDED_PROMPT = re.compile(r"(\d{1,9}) tokens from the input messages")
+
 _Entry: TypeAlias = tuple[float | None, int, Any]  # log probability, id, text
 
 
 class _Meta(Struct, gc=False):
+    prompt_tokens: int = 0
     completion_tokens: int = 0
     cached_tokens: int = 0
     finish_reason: dict[str, Any] | None = None
@@ -56,6 +61,7 @@ class SglangReader(Reader):
             raise Refusal(finish)
 
         self.cached_tokens = meta.cached_tokens
+        self.prompt_tokens = meta.prompt_tokens
         count = meta.completion_tokens - self._seen
         if count > 0:
             self._seen += count
@@ -87,19 +93,37 @@ class _ServerInfo(Struct):
     enable_deterministic_inference: bool = False
 
 
+class _ModelInfo(Struct):
+    has_image_understanding: bool = False
+
+
 class Sglang(OpenAiRoutes):
     name = "sglang"
     oldest_version = "0.5.12"  # earlier ones pin an xgrammar that cannot match a token by its id
     path = "/generate"
     reader = SglangReader
     grammar_remedy = "Start SGLang with --grammar-backend xgrammar or llguidance"
+    image_remedy = "SGLang does not report that it serves this model with vision; start it with --enable-multimodal"
 
     _server = _ServerInfo()
 
     async def describe(self) -> ServerFacts:
         listed_length = await self.find_model()
         self._server = await self.client.ask_if_offered("/server_info", _ServerInfo) or _ServerInfo()
-        return ServerFacts(self._context_length(listed_length), self._server.version)
+        model = await self.client.ask_if_offered("/model_info", _ModelInfo) or _ModelInfo()
+        return ServerFacts(
+            self._context_length(listed_length), self._server.version, sees=model.has_image_understanding
+        )
+
+    def amend(self, refusal: Refusal, request: EngineRequest) -> EngineRequest | None:
+        """SGLang refuses a token limit that the context has no room for. With images, only it knows that room."""
+        counted = _EXPANDED_PROMPT.search(refusal.message)
+        if not (counted and request.images and self.info.context_length):
+            return None
+        room = self.info.context_length - int(counted[1])
+        if not 0 < room < (request.sampling.max_tokens or 0):
+            return None
+        return replace(request, sampling=replace(request.sampling, max_tokens=room))
 
     def dialects_to_try(self) -> list[Dialect]:
         backend = self._server.grammar_backend
@@ -143,6 +167,11 @@ class Sglang(OpenAiRoutes):
         if constraint is not None:
             params[_GRAMMAR_FIELDS[constraint.dialect]] = constraint.source
         body = {"input_ids": request.prompt_ids, "stream": True, "sampling_params": params}
+        body |= self.routing_fields(request)
+        if adapter := self.adapter_for(request):
+            body["lora_path"] = adapter
+        if request.images:
+            body["image_data"] = [image.url for image in request.images]
         if sampling.logprobs is not None:
             body |= {"return_logprob": True, "top_logprobs_num": sampling.logprobs}
         return body

@@ -1,4 +1,4 @@
-"""vLLM's `POST /v1/completions`, with token ids both ways."""
+"""vLLM's `POST /v1/completions`, with token ids both ways. That ignores images, so they go by another route."""
 
 from typing import Any, Literal
 
@@ -16,12 +16,20 @@ from descant.errors import EngineError
 
 # `repetition` cuts off a model that is looping: like the token limit, it leaves the output unfinished.
 _REASONS: dict[str, Literal["stop", "length"]] = {"stop": "stop", "length": "length", "repetition": "length"}
+_IMAGE_PATH = "/inference/v1/generate"
 _GRAMMAR_FIELDS = {"structural_tag": "structural_tag", "lark": "grammar"}
 
 
+class _Probability(Struct):
+    token_id: int
+    logprob: float | None = None
+    top_logprobs: "tuple[_Probability, ...]" = ()
+
+
 class _Logprobs(Struct):
-    token_logprobs: list[float | None]
+    token_logprobs: list[float | None] = []
     top_logprobs: list[dict[str, float | None] | None] = []
+    content: list[_Probability] | None = None  # on the route for images, in place of those two
 
 
 class _Choice(Struct, gc=False):
@@ -36,6 +44,7 @@ class _Details(Struct):
 
 
 class _Usage(Struct):
+    prompt_tokens: int = 0
     prompt_tokens_details: _Details | None = None
 
 
@@ -66,7 +75,10 @@ class VllmReader(Reader):
                 if choice.finish_reason not in _REASONS:
                     raise EngineError("the engine aborted the request")
                 self._reason = _REASONS[choice.finish_reason]
-        if event.usage is not None and self._reason is not None:
+        if event.usage is None:
+            return
+        self.prompt_tokens = event.usage.prompt_tokens
+        if self._reason is not None and not event.choices:
             details = event.usage.prompt_tokens_details or _Details()
             self.ending = Ending(self._reason, details.cached_tokens or 0)
 
@@ -75,6 +87,11 @@ class VllmReader(Reader):
             self.ending = Ending(self._reason)
 
     def _add_logprobs(self, ids: list[int], logprobs: _Logprobs) -> None:
+        if logprobs.content is not None:
+            for entry in logprobs.content:
+                ranked = [(self.alternative(other.token_id), other.logprob) for other in entry.top_logprobs]
+                self.add_logprob(self.piece(entry.token_id), entry.logprob, ranked)
+            return
         tops = logprobs.top_logprobs or [None] * len(ids)
         for token, value, top in zip(ids, logprobs.token_logprobs, tops, strict=True):
             others = []
@@ -93,30 +110,46 @@ class Vllm(OpenAiRoutes):
         "Start vLLM with the xgrammar or guidance backend, and either without --reasoning-parser or with "
         """--structured-outputs-config '{"enable_in_reasoning": true}'"""
     )
+    image_remedy = "vLLM takes images beside token ids only if it is started with --enable-scale-out"
 
     async def describe(self) -> ServerFacts:
         context_length = await self.find_model()
-        return ServerFacts(context_length, await self.client.version("/version"))
+        version = await self.client.version("/version")
+        return ServerFacts(context_length, version, sees=await self.client.takes_posts_at(_IMAGE_PATH))
+
+    def path_for(self, request: EngineRequest) -> str:
+        return _IMAGE_PATH if request.images else self.path
 
     def body(self, request: EngineRequest, max_tokens: int) -> JsonObject:
+        body = {"model": self.adapter_for(request) or self.served_name, "stream": True, **self.routing_fields(request)}
+        sampling = self._sampling(request, max_tokens)
+        if request.images:
+            return body | {
+                "token_ids": request.prompt_ids,
+                "content_parts": [{"type": "image_url", "url": image.url} for image in request.images],
+                "sampling_params": sampling,
+                # A stream that Descant breaks off never gets to the usage at its end.
+                "stream_options": {"include_usage": True, "continuous_usage_stats": True},
+            }
+        body |= {"prompt": request.prompt_ids, "stream_options": {"include_usage": True}, "return_token_ids": True}
+        if "logprobs" in sampling:
+            body["return_tokens_as_token_ids"] = True
+        return body | sampling
+
+    def _sampling(self, request: EngineRequest, max_tokens: int) -> JsonObject:
         sampling = request.sampling
         constraint = request.constraint
-        body = {
-            "model": self.served_name,
-            "prompt": request.prompt_ids,
-            "stream": True,
-            "stream_options": {"include_usage": True},
-            "return_token_ids": True,
+        fields = {
             "max_tokens": max_tokens,
             "stop_token_ids": sorted(self.tokens.stop_ids),
             **neutral_sampling(sampling, top_k_off=-1),
         }
         if sampling.seed is not None:
-            body["seed"] = portable_seed(sampling.seed)
+            fields["seed"] = portable_seed(sampling.seed)
         if sampling.logit_bias:
-            body["logit_bias"] = sampling.logit_bias
+            fields["logit_bias"] = sampling.logit_bias
         if sampling.logprobs is not None:
-            body |= {"logprobs": sampling.logprobs, "return_tokens_as_token_ids": True}
+            fields["logprobs"] = sampling.logprobs
         if constraint is not None:
-            body["structured_outputs"] = {_GRAMMAR_FIELDS[constraint.dialect]: constraint.source}
-        return body
+            fields["structured_outputs"] = {_GRAMMAR_FIELDS[constraint.dialect]: constraint.source}
+        return fields

@@ -18,6 +18,7 @@ _LOG_SECONDS = 0.3  # the cause of a failure is only in llama.cpp's log, which a
 
 class ChildSettings(TypedDict):
     path: str
+    projector: str | None
     key: str
     context_length: int
     parallel: int
@@ -70,6 +71,8 @@ def _configure_model(params: Any, settings: ChildSettings) -> None:
     # A long prompt is read in short steps. Other replies get a token, and the watchdog sees progress, after each.
     params.n_batch = params.n_ubatch
 
+    if settings["projector"] is not None:
+        params.mmproj.path = settings["projector"]
     if settings["threads"] is not None:
         params.cpuparams.n_threads = settings["threads"]
         params.cpuparams_batch.n_threads = settings["threads"]

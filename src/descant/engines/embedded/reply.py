@@ -17,6 +17,7 @@ class ResumableReply:
     def __init__(self, request: EngineRequest, context_length: int, ticket: int) -> None:
         self.ids: list[int] = []
         self._request = request
+        self._context_length = context_length
         self._is_accepted = False
         self._written_before_pause = 0
         self._cached_tokens = 0
@@ -60,12 +61,20 @@ class ResumableReply:
 
         if not self._written_before_pause:
             self._cached_tokens = batch.cached_tokens
+            if batch.prompt_tokens:
+                self._count_images(batch.prompt_tokens)
             return batch
+        batch.prompt_tokens = 0  # that of a continuation holds the reply's own tokens
         # What a continuation finds in the cache is the reply's own work, which saved the client nothing.
         batch.cached_tokens = self._cached_tokens
         if batch.ending is not None:
             batch.ending = self._ending_after_pause(batch.ending)
         return batch
+
+    def _count_images(self, prompt_tokens: int) -> None:
+        """Only llama.cpp knows how much room images take, and it says so with the first token."""
+        self.loan.used = prompt_tokens + len(self.ids)
+        self.loan.most = min(prompt_tokens + self._limit, self._context_length)
 
     def _ending_after_pause(self, ending: Ending) -> Ending:
         output_tokens = len(self.ids)

@@ -4,20 +4,34 @@ import math
 import os
 from pathlib import Path
 
+from descant.config import flag
 from descant.config.engine import DEFAULT_CONTEXT_LIMIT, EngineOptions
 from descant.engines.embedded.child import ChildSettings
+from descant.errors import SetupError
 from descant.loading.gguf_metadata import read_metadata
 
 
 def child_settings(weights: Path, key: str, options: EngineOptions) -> ChildSettings:
     return ChildSettings(
         path=str(weights.absolute()),
+        projector=_projector(options),
         key=key,
         context_length=options.context_length or _default_context_length(weights),
         parallel=options.parallel,
         threads=options.threads or _allotted_cores(),
         gpu_layers=options.gpu_layers,
     )
+
+
+def _projector(options: EngineOptions) -> str | None:
+    if options.projector is None:
+        return None
+    path = Path(options.projector).expanduser().absolute()
+    if not path.is_file():
+        raise SetupError(f"{flag('projector')}: there is no file {path}")
+    if read_metadata(path).get("general.architecture") != "clip":
+        raise SetupError(f"{flag('projector')}: {path} is no projector; those usually have mmproj in their name")
+    return str(path)
 
 
 def _default_context_length(weights: Path) -> int:

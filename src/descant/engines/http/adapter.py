@@ -1,6 +1,7 @@
 """What differs between engines that are reached over HTTP. The streaming itself is in remote.py."""
 
 import contextlib
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
@@ -21,6 +22,7 @@ from descant.engines.http.transfer import Transfer
 from descant.errors import ContextOverflowError, DescantError, EngineError, RequestError, SetupError
 
 _ERROR_BODY_BYTES = 65536
+_COUNT = re.compile(r"\b\d{1,9}\b")
 
 
 class ServerFacts(Struct, frozen=True):
@@ -29,6 +31,7 @@ class ServerFacts(Struct, frozen=True):
     context_length: int | None
     version: str | None
     hidden_tokens: frozenset[int] = frozenset()  # that the model can write, but the server does not pass on
+    sees: bool = False  # whether it takes images
 
 
 class Adapter(ABC):
@@ -41,7 +44,10 @@ class Adapter(ABC):
     reader: ClassVar[type[Reader]]
     dialects: ClassVar[Mapping[str | None, Dialect]]  # by grammar backend; None is the engine's usual one
     grammar_remedy: ClassVar[str] = ""  # what to do about a server that enforces no grammar
+    image_remedy: ClassVar[str] = "the engine takes no images"  # what to do about one that takes none
+    reads_webp: ClassVar[bool] = True
     sampling: ClassVar[frozenset[str]] = frozenset(Sampling.__struct_fields__)
+    routing: ClassVar[frozenset[str]] = frozenset()
 
     tokens: TokenTable
     info: EngineInfo
@@ -68,6 +74,13 @@ class Adapter(ABC):
     def body(self, request: EngineRequest, max_tokens: int) -> JsonObject:
         """Write a request in the engine's own fields."""
 
+    def path_for(self, request: EngineRequest) -> str:
+        return self.path
+
+    def amend(self, refusal: Refusal, request: EngineRequest) -> EngineRequest | None:
+        """Give the request to send instead, if a refusal shows how it must differ."""
+        return None
+
     def dialects_to_try(self) -> list[Dialect]:
         """List the grammar languages that are safe to try on the server, the best first."""
         return list(dict.fromkeys(self.dialects.values()))
@@ -81,6 +94,8 @@ class Adapter(ABC):
         for token in request.sampling.logit_bias or ():
             if not 0 <= token < len(self.tokens.pieces):
                 raise RequestError(f"the token id {token} is not in the vocabulary", param="logit_bias")
+        if request.images and self.info.cannot_see:
+            raise EngineError(f"the engine no longer takes images: {self.info.cannot_see}")
         if not self.reads(request):
             assert request.constraint is not None
             raise EngineError(
@@ -90,13 +105,16 @@ class Adapter(ABC):
         return msgspec.json.encode(self.body(request, max_tokens))
 
     def reads(self, request: EngineRequest) -> bool:
-        """Say whether the server enforces the request's grammar, if it has one."""
+        """Say whether the server takes the request's images and enforces its grammar, if it has any."""
+        if request.images and self.info.cannot_see:
+            return False
         return request.constraint is None or request.constraint.dialect == self.info.dialect
 
-    async def post(self, body: bytes, patience: float) -> Transfer:
+    async def post(self, request: EngineRequest, body: bytes, patience: float) -> Transfer:
         """Start a generation, and return its stream. Any status but 200 is a Refusal."""
         interval = min(patience, self.options.token_timeout)
-        transfer = await self.client.send(self.path, body, patience, interval)
+        headers = {"X-Request-Id": request.routing.request_id, "traceparent": request.routing.traceparent}
+        transfer = await self.client.send(self.path_for(request), body, patience, interval, headers)
         if transfer.status == 200:
             return transfer
         with contextlib.closing(transfer):
@@ -107,7 +125,10 @@ class Adapter(ABC):
         """Turn the engine's report on a request into the error for its client."""
         known_ids = [token for token in request.prompt_ids if 0 <= token < len(self.tokens.pieces)]
         words = without_quotes(refusal.message, self.tokens.decode(known_ids), self.client.key)
-        return refusal.explain(len(request.prompt_ids), self.info.context_length, words)
+        prompt_tokens = len(request.prompt_ids)
+        if request.images:  # only the engine knows how long they make the prompt, and says so if it is too long
+            prompt_tokens = max([prompt_tokens, *map(int, _COUNT.findall(refusal.message))])
+        return refusal.explain(prompt_tokens, self.info.context_length, words)
 
     def choose_model(self, served: Sequence[str], fallback: str | None) -> str:
         """Find the model's name on the server: the operator's word, else Descant's name for it, else `fallback`."""

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import ssl
+from collections.abc import Mapping
 from typing import TypeVar
 from urllib.parse import quote, urlsplit
 from weakref import WeakSet
@@ -94,9 +95,21 @@ class Client:
         """Raise UnavailableError unless the server answers."""
         await self.ask_if_offered(path, msgspec.Raw)
 
-    async def send(self, path: str, body: bytes | None, patience: float, interval: float = _ASK_SECONDS) -> Transfer:
+    async def takes_posts_at(self, path: str) -> bool:
+        """Find whether a route exists, without using it: a GET is then the wrong method, and not an unknown path."""
+        with contextlib.closing(await self.send(path, None, _ASK_SECONDS)) as transfer:
+            return transfer.status == 405
+
+    async def send(
+        self,
+        path: str,
+        body: bytes | None,
+        patience: float,
+        interval: float = _ASK_SECONDS,
+        headers: Mapping[str, str] | None = None,
+    ) -> Transfer:
         """Send a GET, or a POST of `body`, and wait for its status. The caller closes the transfer."""
-        transfer = Transfer(self._request(path, body), interval)
+        transfer = Transfer(self._request(path, body, headers or {}), interval)
         self._transfers.add(transfer)
         try:
             await self._connect(transfer)
@@ -113,8 +126,9 @@ class Client:
         for transfer in list(self._transfers):
             transfer.close(UnavailableError("Descant is shutting down"))
 
-    def _request(self, path: str, body: bytes | None) -> bytes:
+    def _request(self, path: str, body: bytes | None, headers: Mapping[str, str]) -> bytes:
         head = f"{self._prefix}{path} HTTP/1.1\r\n{self._headers}"
+        head += "".join(f"{name}: {value}\r\n" for name, value in headers.items() if value and value.isprintable())
         if body is None:
             return f"GET {head}\r\n".encode()
         return f"POST {head}Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body

@@ -86,7 +86,7 @@ async def _complete(adapter: Adapter, request: EngineRequest) -> str:
     patience = min(_PATIENCE_SECONDS, adapter.options.start_timeout)
     reader = adapter.reader(adapter.tokens, request)
     ids: list[int] = []
-    with contextlib.closing(await adapter.post(body, patience)) as transfer:
+    with contextlib.closing(await adapter.post(request, body, patience)) as transfer:
         while reader.ending is None:
             if batch := reader.feed(await transfer.read()):
                 ids += batch.ids

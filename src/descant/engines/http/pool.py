@@ -72,7 +72,8 @@ class Pool:
         shortest = min(infos, key=lambda info: info.context_length or math.inf)
         dialect = next((info.dialect for info in infos if info.dialect), None)
         hidden_tokens = frozenset[int]().union(*(info.hidden_tokens for info in infos))
-        return replace(shortest, dialect=dialect, hidden_tokens=hidden_tokens)
+        cannot_see = min(info.cannot_see for info in infos)  # empty if any of them sees
+        return replace(shortest, dialect=dialect, hidden_tokens=hidden_tokens, cannot_see=cannot_see)
 
     def choose(self, request: EngineRequest, tried: Sequence[PoolMember]) -> PoolMember:
         """Pick the best server that is up. Failing that, pick one that was up once, since it may be back."""

@@ -28,6 +28,8 @@ class Reader(ABC):
         self.logprobs: list[Logprob] = []
         self.ending: Ending | None = None
         self.cached_tokens = 0  # where the engine says so before the end
+        self.prompt_tokens = 0  # the engine's count
+        self._has_images = bool(request.images)
         self._size = len(tokens.pieces)
         self._partial = bytearray()
 
@@ -68,11 +70,13 @@ class Reader(ABC):
             if not 0 <= token < self._size:
                 raise self._unknown(token)
         self.ids = []
-        if not self.logprobs:
-            return Batch(ids, (), self.ending, self.cached_tokens)
-        logprobs = tuple(self.logprobs)
-        self.logprobs = []
-        return Batch(ids, logprobs, self.ending, self.cached_tokens)
+        batch = Batch(ids, (), self.ending, self.cached_tokens)
+        if self.logprobs:
+            batch.logprobs = tuple(self.logprobs)
+            self.logprobs = []
+        if self._has_images:
+            batch.prompt_tokens = self.prompt_tokens
+        return batch
 
     def piece(self, token: int) -> bytes:
         if not 0 <= token < self._size:

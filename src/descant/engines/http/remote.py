@@ -58,7 +58,7 @@ class RemoteEngine:
             adapter = member.adapter
             transfer = None
             try:
-                transfer = await adapter.post(adapter.encode(request), first_token_timeout)
+                transfer = await adapter.post(request, adapter.encode(request), first_token_timeout)
                 reader = adapter.reader(adapter.tokens, request)
                 batch = await _early_batch(transfer, reader)
                 if not accepted:
@@ -76,6 +76,10 @@ class RemoteEngine:
                     batch = reader.feed(await transfer.read())
                 break
             except (Refusal, UnavailableError) as fault:
+                if isinstance(fault, Refusal) and not streaming and (amended := adapter.amend(fault, request)):
+                    request = amended
+                    tried.pop()
+                    continue
                 error = adapter.explain(fault, request) if isinstance(fault, Refusal) else fault
                 if streaming or not self._should_retry(error, tried):
                     raise error from None

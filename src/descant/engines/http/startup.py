@@ -38,7 +38,14 @@ async def connect(adapter: Adapter, tokens: TokenTable, encode: Callable[[str], 
     context_length = min(lengths, default=None)
     dialect = await find_dialect(adapter, encode)
     adapter.info = EngineInfo(
-        adapter.name, context_length, dialect, adapter.sampling, hidden_tokens=facts.hidden_tokens
+        adapter.name,
+        context_length,
+        dialect,
+        adapter.sampling,
+        hidden_tokens=facts.hidden_tokens,
+        cannot_see="" if facts.sees else adapter.image_remedy,
+        reads_webp=adapter.reads_webp,
+        routing=adapter.routing,
     )
 
 

@@ -40,4 +40,6 @@ def _describe(service: Service, name: str) -> JsonObject:
         "lifecycle": "active",
         "max_input_tokens": context_length,
     }
-    return openai | anthropic | {"max_model_len": context_length}
+    sees = not service.runner.cannot_see and service.settings.images != "note"
+    modalities = ["text", "image"] if sees else ["text"]
+    return openai | anthropic | {"max_model_len": context_length, "input_modalities": modalities}

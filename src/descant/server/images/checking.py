@@ -1,0 +1,93 @@
+"""Checks that an inline image is whole and within the limits, so that an engine never meets a broken one.
+
+An agent sends every screenshot again with each turn. So an image is decoded once, and known by its digest after that.
+"""
+
+import base64
+import io
+import re
+from functools import lru_cache
+
+import PIL.Image
+import xxhash
+from msgspec.structs import replace
+
+from descant.config import flag
+from descant.core.content import Image
+from descant.errors import RequestError
+
+MOST_PIXELS = 50_000_000
+
+_FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
+_HEAD = re.compile(r"data:[^,]{0,256};base64,", re.IGNORECASE)
+_MOST_REMEMBERED = 65536
+_MOST_CONVERTED = 32
+
+
+class ImageChecker:
+    """Safe to share between threads."""
+
+    def __init__(self, max_bytes: int, *, converts_webp: bool) -> None:
+        self._max_bytes = max_bytes
+        self._converts_webp = converts_webp
+        self._ready: set[str] = set()  # the digests of images that an engine can take as they are
+
+    def checked(self, image: Image, scope: str) -> Image:
+        """Give the image with its digest, as a plain data URL that states its real type."""
+        # The digest is quick, but not proof against forgery. So one client's never counts for another.
+        digest = xxhash.xxh3_128_hexdigest(image.source.encode(), xxhash.xxh3_64_intdigest(scope.encode()))
+        if digest in self._ready:
+            return replace(image, digest=digest)
+        url = self._plain_url(image)
+        if url == image.source:
+            if len(self._ready) >= _MOST_REMEMBERED:
+                self._ready.clear()
+            self._ready.add(digest)
+        return replace(image, source=url, digest=digest)
+
+    def _plain_url(self, image: Image) -> str:
+        head = _HEAD.match(image.source)
+        if head is None:
+            raise RequestError("an inline image must look like data:image/png;base64,...", param=image.param)
+        try:
+            data = base64.b64decode("".join(image.source[head.end() :].split()), validate=True)
+        except ValueError:
+            raise RequestError("the image's data is not valid base64", param=image.param) from None
+        if len(data) > self._max_bytes:
+            raise too_large(image, self._max_bytes)
+        media_type = _decoded_type(data, image.param)
+        if media_type == "image/webp" and self._converts_webp:
+            return data_url(_as_png(data), "image/png")
+        return data_url(data, media_type)
+
+
+def data_url(data: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
+
+
+def too_large(image: Image, max_bytes: int) -> RequestError:
+    return RequestError(f"the image is over {max_bytes} bytes ({flag('max_image_bytes')})", param=image.param)
+
+
+def _decoded_type(data: bytes, param: str) -> str:
+    """Decode all of an image, since only that shows whether it is whole, and give its media type."""
+    try:
+        with PIL.Image.open(io.BytesIO(data), formats=_FORMATS) as picture:
+            if picture.width * picture.height > MOST_PIXELS:
+                raise PIL.Image.DecompressionBombError
+            picture.load()
+            return "image/jpeg" if picture.format == "MPO" else f"image/{str(picture.format).lower()}"
+    except PIL.Image.DecompressionBombError:
+        raise RequestError(f"the image has more than {MOST_PIXELS} pixels", param=param) from None
+    except PIL.UnidentifiedImageError:
+        raise RequestError("the image is not a PNG, JPEG, GIF or WebP file", param=param) from None
+    except (OSError, SyntaxError, ValueError, EOFError):
+        raise RequestError("the image is damaged or cut short", param=param) from None
+
+
+@lru_cache(_MOST_CONVERTED)
+def _as_png(data: bytes) -> bytes:
+    converted = io.BytesIO()
+    with PIL.Image.open(io.BytesIO(data)) as picture:
+        picture.save(converted, "PNG", compress_level=1)
+    return converted.getvalue()
