@@ -37,7 +37,7 @@ class Reply:
         (reply,) = job.replies
         turn = reply.generations[0].turn
         turn.write([])
-        stream = bytearray(encoder.start(len(job.prompt.token_ids)))
+        stream = bytearray(encoder.start(job.prompt.token_ids))
         start = process_time()
         for batch in self._batches:
             stream += encoder.feed(0, reply.numbered(turn.feed(batch)))

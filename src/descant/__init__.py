@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from descant.detect import detect_format
     from descant.model import Model
     from descant.prompt.rendered import Prompt
+    from descant.rollout import Rollout
 
 __all__ = [
     "ArgumentsDelta",
@@ -56,6 +57,7 @@ __all__ = [
     "ReasoningStart",
     "Reply",
     "RequestError",
+    "Rollout",
     "SetupError",
     "TextDelta",
     "TextEnd",
@@ -69,7 +71,12 @@ __all__ = [
 ]
 
 # These bring Jinja and the tokenizer with them, which a program that only parses should not wait for.
-_LAZY = {"Model": "descant.model", "Prompt": "descant.prompt.rendered", "detect_format": "descant.detect"}
+_LAZY = {
+    "Model": "descant.model",
+    "Prompt": "descant.prompt.rendered",
+    "Rollout": "descant.rollout",
+    "detect_format": "descant.detect",
+}
 
 
 def __getattr__(name: str) -> Any:

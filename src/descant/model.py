@@ -1,10 +1,13 @@
 """A model without its weights: it writes prompts, and makes the parser for what follows them."""
 
 import logging
+import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
+
+from msgspec.structs import replace as replace_fields
 
 from descant.core.chat_shapes import read_messages
 from descant.core.conversation import Conversation, JsonObject, Message
@@ -19,6 +22,7 @@ from descant.parse import Parser
 from descant.prompt.rendered import Prompt
 from descant.prompt.renderer import Renderer
 from descant.prompt.writers import format_without_template
+from descant.rollout import Rollout, supervised
 
 logger = logging.getLogger("descant")
 
@@ -67,6 +71,19 @@ class Model:
         logger.info("%s: format %s; %s", checkpoint.name, chosen, renderer.writer.describe())
         return cls(checkpoint, renderer)
 
+    @classmethod
+    def from_tokenizer(
+        cls, tokenizer: Any, *, format: Format | str | Path | None = None, chat_template: str | Path | None = None
+    ) -> Self:
+        """Make a model from a tokenizer or processor of transformers, with the tokens and template it has now."""
+        if not hasattr(tokenizer, "save_pretrained"):
+            raise ModelError(f"expected a tokenizer of transformers, not {type(tokenizer).__name__}; or use Model.load")
+        with tempfile.TemporaryDirectory() as folder:
+            tokenizer.save_pretrained(folder)
+            model = cls.load(folder, format=format, chat_template=chat_template)
+        model.name = getattr(tokenizer, "name_or_path", "") or type(tokenizer).__name__
+        return model
+
     def render(
         self,
         messages: Iterable[Message | Mapping[str, Any]],
@@ -78,15 +95,34 @@ class Model:
         continue_final_message: bool = False,
     ) -> Prompt:
         """Write the prompt for messages and tools in Chat Completions shape."""
-        conversation = Conversation(
-            read_messages(messages),
-            read_tools(tools),
-            thinking=thinking,
-            reasoning_effort=reasoning_effort,
-            template_kwargs=convert(chat_template_kwargs or {}, JsonObject, "chat_template_kwargs"),
-            continue_final_message=continue_final_message,
+        conversation = _conversation(messages, tools, thinking, reasoning_effort, chat_template_kwargs)
+        return self.renderer.render(replace_fields(conversation, continue_final_message=continue_final_message))
+
+    def rollout(
+        self,
+        messages: Iterable[Message | Mapping[str, Any]],
+        tools: Iterable[ToolLike] | None = None,
+        *,
+        thinking: bool | None = None,
+        reasoning_effort: str | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+    ) -> Rollout:
+        """Start a rollout, whose first prompt is the one that `render` writes."""
+        return Rollout(self.renderer, _conversation(messages, tools, thinking, reasoning_effort, chat_template_kwargs))
+
+    def supervised(
+        self,
+        messages: Iterable[Message | Mapping[str, Any]],
+        tools: Iterable[ToolLike] | None = None,
+        *,
+        thinking: bool | None = None,
+        reasoning_effort: str | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+    ) -> Rollout:
+        """Make a rollout of a finished conversation, in which the assistant's turns count as sampled."""
+        return supervised(
+            self.renderer, _conversation(messages, tools, thinking, reasoning_effort, chat_template_kwargs)
         )
-        return self.renderer.render(conversation)
 
     def parser(self, prompt: Prompt) -> Parser:
         """Make a parser for one reply to `prompt`. It knows the tools, and whether the prompt opened reasoning."""
@@ -98,6 +134,22 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model {self.name} in format {self.format}>"
+
+
+def _conversation(
+    messages: Iterable[Message | Mapping[str, Any]],
+    tools: Iterable[ToolLike] | None,
+    thinking: bool | None,
+    reasoning_effort: str | None,
+    chat_template_kwargs: Mapping[str, Any] | None,
+) -> Conversation:
+    return Conversation(
+        read_messages(messages),
+        read_tools(tools),
+        thinking=thinking,
+        reasoning_effort=reasoning_effort,
+        template_kwargs=convert(chat_template_kwargs or {}, JsonObject, "chat_template_kwargs"),
+    )
 
 
 def _read_template(path: str | Path) -> str:

@@ -48,8 +48,14 @@ SERVED_LATER = (
     *("responses.reasoning.summary", "responses.input<item_reference>", "responses.metadata"),
     *("messages.thread<create>", "messages.thread<continue>"),
     "messages.messages<system>.clear_at",  # which needs a later message
+    *("messages.thinking<enabled>.display", "messages.thinking<adaptive>.display"),
+    # These have an effect only if they hold a seal, or name a namespace that exists.
+    *("responses.input<reasoning>.encrypted_content", "messages.messages<assistant>.content<thinking>.signature"),
+    "responses.input<configuration_update>.tools.remove<namespace>",
     # These are refused here only for want of the tools that they go with.
     *("chat.functions", "responses.tool_choice<apply_patch>", "responses.tool_choice<shell>"),
+    *("chat.tool_choice<allowed_tools>.allowed_tools.tools", "responses.tool_choice<allowed_tools>.tools"),
+    "responses.input<additional_tools>.tools<function>",
 )
 EVERYWHERE = (".cache_control<ephemeral>", ".prompt_cache_breakpoint")  # harmless on any object
 RANKS = ("named", "served", "harmless", "refused")  # a field is classed by the first that any of its values earns

@@ -30,7 +30,7 @@ def written(api, framing, fails):
     encoder = READERS[api](request_for(api, stream=True), Options(framing=framing)).encoder
     parser = Parser("hermes")
     events = parser.feed(thought("Hm.") + "100%\n\nsure" + hermes_call()) + parser.finish()
-    frames = encoder.start(5) + encoder.heartbeat() + encoder.feed(0, events)
+    frames = encoder.start([0] * 5) + encoder.heartbeat() + encoder.feed(0, events)
     return frames + (encoder.fail(EngineError("gone")) if fails else encoder.end())
 
 

@@ -52,6 +52,15 @@ def test_a_thread_belongs_to_its_key_and_its_trace_replays(tmp_path):
         count = owner.send("POST", "/v1/messages/count_tokens", body).json["input_tokens"]
         assert owner.post("messages", body).json["usage"]["input_tokens"] == count
     [trace] = [trace for trace in map(read_trace, traces.glob("*.json")) if trace.request.resolved]
-    conversation = Rerun(trace, trace.generation, None, None).request().conversation
+    conversation = Rerun(trace, trace.generation, None, None).conversation
     assert [message.content for message in conversation.messages] == ["Weather in Oslo?", "Hello.", "Again."]
     assert [tool.name for tool in conversation.tools] == ["get_weather"]
+
+
+def test_an_answer_that_the_client_began_is_kept_in_one_piece(hermes):
+    body = request_for("messages", thread={"type": "create"})
+    body["messages"].append({"role": "assistant", "content": "It is"})
+    first = hermes.play(" mild.").post("messages", body).json
+    thread = {"type": "continue", "previous_message_id": first["id"]}
+    hermes.post("messages", request_for("messages", "Thanks.", thread=thread))
+    assert "It is mild.<|im_end|>" in hermes.prompts[1]

@@ -173,3 +173,69 @@ def test_a_custom_tool_on_chat_gets_free_text(hermes, stream):
     body["messages"].append({"role": "tool", "tool_call_id": call.id, "content": "Heard."})
     chat(hermes, body, stream)
     assert_extends(hermes)
+
+
+def test_a_hosted_call_among_others_leaves_each_result_with_its_call(hermes):
+    calls = [{"type": "function_call", "call_id": name, "name": "get_weather", "arguments": "{}"} for name in "ab"]
+    results = [{"type": "function_call_output", "call_id": name, "output": f"RESULT {name}"} for name in "ba"]
+    search = {"type": "web_search_call", "id": "s", "results": [{"url": "data:image/png;base64,AAAA", "title": "HIT"}]}
+    hermes.play("Hi.").post("responses", request_for("responses") | {"input": [calls[0], search, calls[1], *results]})
+    [prompt] = hermes.prompts
+    assert prompt.rindex("<tool_call>") < prompt.index("RESULT a") < prompt.index("HIT") < prompt.index("RESULT b")
+    assert "AAAA" not in prompt
+
+
+@pytest.mark.parametrize("api", ["responses", "messages"])
+def test_a_deferred_tool_that_nothing_could_load_is_shown(hermes, api):
+    answer = hermes.play("Hi.").post(api, request_for(api, tools=(FOG,)))
+    assert (answer.headers["x-descant-ignored"], FOG["description"] in hermes.prompts[0]) == (
+        "tools[].defer_loading",
+        True,
+    )
+
+
+def test_a_deferred_function_is_in_a_namespace_of_its_own_name(hermes):
+    body = request_for("responses", "In its own namespace?", tools=(FOG,))
+    first = hermes.play(calling("fog_report")).post("responses", body).json
+    [call] = first["output"]
+    assert (call["namespace"], call["name"]) == ("fog_report", "fog_report")
+    output = {"type": "function_call_output", "call_id": call["call_id"], "output": "Clear."}
+    hermes.post("responses", body | {"input": [output], "previous_response_id": first["id"]})
+    assert "__" not in hermes.prompts[1]
+
+
+def test_a_small_request_cannot_load_gigabytes_of_tools(hermes):
+    references = [{"type": "tool_reference", "tool_name": "fog_report"}] * 2000
+    body = request_for("messages", tools=(WEATHER, FOG | {"description": "x" * 100_000}))
+    body["messages"] = [
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "a", "content": references}]}
+    ]
+    assert "too many tools" in hermes.post("messages", body).json["error"]["message"]
+
+
+def test_a_call_to_a_withdrawn_shell_never_reaches_the_client(hermes):
+    update = {"type": "configuration_update", "tools": {"remove": [{"type": "shell"}]}}
+    body = {"model": "m", "input": [{"role": "user", "content": "Go."}, update], "tools": [{"type": "shell"}]}
+    assert hermes.play(calling("shell", commands=["ls"])).post("responses", body).status == 502
+
+
+def test_half_a_character_in_a_search_is_replaced(hermes):
+    body = {"model": "m", "input": "Go.", "tools": [{"type": "tool_search", "execution": "client"}]}
+    [call] = hermes.play(calling("tool_search", query="\ud83d 🦜")).post("responses", body).json["output"]
+    assert call["arguments"] == {"query": "\ufffd 🦜"}
+
+
+def test_claude_code_s_web_search_gets_an_error_and_not_an_invented_result(hermes):
+    body = request_for("messages", system="x-anthropic-billing-header: cc_version=2;\nSearch.")
+    answer = hermes.post("messages", body | {"tools": [{"type": "web_search_20250305", "name": "web_search"}]})
+    assert "cannot run web_search_20250305" in answer.json["error"]["message"]
+
+
+def test_a_default_that_the_client_fills_in_is_no_edit(hermes):
+    tool = {"name": "edit", "parameters": {"properties": {"all": {"type": "boolean", "default": False}}}}
+    body = request_for("messages", tools=(tool,))
+    [use] = hermes.play(calling("edit")).post("messages", body).json["content"]
+    body["messages"].append({"role": "assistant", "content": [use | {"input": {"all": False}}]})
+    body["messages"].append({"role": "user", "content": [{"type": "tool_result", "tool_use_id": use["id"]}]})
+    hermes.post("messages", body)
+    assert hermes.prompts[1].startswith(hermes.prompts[0] + calling("edit"))

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from enum import IntEnum
 from functools import cache
 from typing import Literal
 
@@ -135,6 +136,11 @@ class Hull(BaseModel):
     rig: Literal["gaff_rig", "lug_rig"] | None = None
 
 
+class Channel(IntEnum):
+    harbour = 7012
+    distress = 7016
+
+
 class Raft(BaseModel):
     barrel_count: int
     towed_by: "Raft | None" = None
@@ -145,15 +151,26 @@ class Booking(BaseModel):
     spare_boats: list[Hull] | None = None
     tender: Hull | Raft | None = None
     berth_side: Literal["larboard", "starboard"] | None = None
+    by_name: dict[str, Hull]
+    pair: tuple[Hull, Channel]
 
 
-@pytest.mark.parametrize("fields", [("boat",), ("spare_boats",), ("berth_side",), ("tender",), Booking.model_fields])
+@pytest.mark.parametrize("fields", [*([name] for name in Booking.model_fields), Booking.model_fields], ids="+".join)
 def test_every_field_of_a_pydantic_model_reaches_the_prompt(model, fields):
     annotations = {name: Booking.model_fields[name].annotation for name in fields}
     schema = create_model("Arguments", **annotations).model_json_schema()
-    words = [*fields, *re.findall(r"keel_depth|\w+_rig|barrel_count|towed_by|\w+board", json.dumps(schema))]
+    words = [*fields, *re.findall(r"keel_depth|\w+_rig|barrel_count|towed_by|\w+board|701\d", json.dumps(schema))]
     text = model.render([say("user", "Hi")], [{"name": "book", "description": "Book.", "parameters": schema}]).text
     assert [word for word in words if word not in text] == []
+
+
+def test_the_type_of_an_optional_value_reaches_the_prompt(model):
+    def prompt_for(annotation):
+        schema = create_model("Arguments", depth=annotation).model_json_schema()
+        return model.render([say("user", "Hi")], [{"name": "f", "description": "F.", "parameters": schema}]).text
+
+    prompts = {re.sub(r"\d", "", prompt_for(annotation)) for annotation in (int | None, str | None, int | bool)}
+    assert len(prompts) == 3
 
 
 @pytest.mark.parametrize("role", ["system", "developer"])

@@ -1,6 +1,7 @@
 """For ordinary conversations, the ids are those of transformers' apply_chat_template."""
 
 import json
+import re
 
 import pytest
 
@@ -9,7 +10,7 @@ from descant.model import Model
 from tests.support import templates
 from tests.support.conversations import TOOLS, call, calling, result, say
 from tests.support.corpus import needs_corpus
-from tests.support.small_models import chat_templates, small_folder
+from tests.support.small_models import chat_templates, markers_of, small_folder
 from tests.support.vocabularies import model_folder, qwen_folder, sentencepiece_folder, smollm2_folder
 
 pytestmark = pytest.mark.oracle
@@ -38,6 +39,10 @@ def reference(tokenizer, messages, tools=None, **options):
         function["arguments"] = json.loads(function["arguments"])
     options.setdefault("add_generation_prompt", True)
     return tokenizer.apply_chat_template(messages, tools=tools, return_dict=False, **options)
+
+
+def vision_templates():
+    return [path for path in chat_templates() if re.search(r"""['"]image['"]""", path.read_text(encoding="utf-8"))]
 
 
 def with_calls_as_text(messages, format):
@@ -98,3 +103,34 @@ def test_real_templates(tmp_path, path, style):
             compared += 1
     if not compared:
         pytest.skip("transformers cannot render this template")
+
+
+@needs_corpus
+@pytest.mark.parametrize("path", vision_templates(), ids=lambda path: path.stem)
+def test_images_on_every_template_that_writes_them(tmp_path, path):
+    template = path.read_text(encoding="utf-8")
+    folder = small_folder(tmp_path, template, controls=[*markers_of(template), "]<]image[>["])
+    model, tokenizer = Model.load(folder), tokenizer_of(folder)
+    image, text = {"type": "image"}, {"type": "text", "text": "Which?"}
+    if reference(tokenizer, [say("user", [image, text])]) == reference(tokenizer, [say("user", [text])]):
+        pytest.skip("this template writes nothing for an image")
+    for parts in ([image, text], [text, image, text, image], [image]):
+        messages = [SYSTEM, say("user", parts), ANSWER, say("user", [image, image, text])]
+        prompt = model.render(messages)
+        assert prompt.text == tokenizer.decode(reference(tokenizer, messages))
+        assert prompt.token_ids == reference(tokenizer, messages)
+        assert len(prompt.images) == parts.count(image) + 2
+
+    loop = [*LOOP[:2], result("abc123xyz", [text, image])]
+    prompt = model.render(loop, TOOLS)
+    assert (len(prompt.images), prompt.text.count("Which?")) == (1, 1)
+    if model.renderer.template.images.in_results:
+        assert prompt.token_ids == reference(tokenizer, loop, TOOLS)
+
+
+def test_a_model_is_made_from_a_loaded_tokenizer_as_it_is_now():
+    tokenizer = tokenizer_of(qwen_folder())
+    tokenizer.chat_template = templates.QWEN_XML
+    model = Model.from_tokenizer(tokenizer)
+    assert model.format.name == "qwen3_xml"
+    assert model.rollout(LOOP, TOOLS).token_ids == reference(tokenizer, LOOP, TOOLS)

@@ -73,7 +73,7 @@ async def _serve(api, data, model, engine, dialect):
 
 async def _reply(api, request, runner, job):
     encoder = request.encoder
-    frames = [encoder.start(len(job.prompt.token_ids)), encoder.heartbeat()]
+    frames = [encoder.start(job.prompt.token_ids), encoder.heartbeat()]
     try:
         frames += [encoder.feed(*progress) async for progress in runner.run(job)]
     except (OutputError, RequestError) as error:

@@ -11,9 +11,9 @@ SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 CAMERA = {"name": "take_photo", "description": "Take a photo.", "parameters": {"type": "object", "properties": {}}}
 
 
-def picture(colour, format="PNG", size=(64, 64)):
+def picture(colour, format="PNG", size=(64, 64), mode="RGB"):
     data = io.BytesIO()
-    PIL.Image.new("RGB", size, colour).save(data, format)
+    PIL.Image.new(mode, size, colour).save(data, format)
     return data.getvalue()
 
 

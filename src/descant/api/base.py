@@ -1,5 +1,6 @@
 """What every API provides: a request read into a Conversation, and an encoder for its events."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Generic, Literal, Protocol, TypeAlias, TypeVar
 
@@ -29,7 +30,7 @@ class Encoder(Protocol):
     `start` comes first, then any number of `feed` and `heartbeat`, and last `end` or `fail`.
     """
 
-    def start(self, prompt_tokens: int) -> bytes: ...
+    def start(self, prompt_ids: Sequence[int]) -> bytes: ...
 
     def feed(self, choice: int, events: list[Event]) -> bytes: ...
 

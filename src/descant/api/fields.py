@@ -27,15 +27,6 @@ _ENGINE_CONSTRAINTS = (
 )
 
 
-class Thinking(Wire):
-    """Anthropic's switch for reasoning, which the Chat APIs of several model makers have too."""
-
-    type: Literal["enabled", "disabled", "adaptive", "between_tools"]
-    budget_tokens: Budget | None = None
-    display: str | None = None
-    harmless: ClassVar = ("block_binding",)
-
-
 class Common(Wire, kw_only=True):
     """Each API takes all of these, including those that its vendor does not."""
 

@@ -13,11 +13,15 @@ from descant.core.content import Content
 from descant.core.conversation import Tool
 from descant.errors import RequestError
 
+# One short item can load or withdraw many long tools, so without a bound a small request could take gigabytes.
+_MOST_WORK = 4 << 20  # characters written, and tools looked at
+
 
 class Shelf:
     def __init__(self) -> None:
         self._offered: dict[str, Tool] = {}
         self._deferred: dict[str, Tool] = {}
+        self._work = 0
 
     @property
     def tools(self) -> tuple[Tool, ...]:
@@ -36,6 +40,11 @@ class Shelf:
         else:
             self._offered[tool.name] = tool
 
+    def spend(self, work: int) -> None:
+        self._work += work
+        if self._work > _MOST_WORK:
+            raise RequestError("the conversation loads and withdraws too many tools", param="tools")
+
     def find(self, name: str) -> Tool | None:
         return self._offered.get(name) or self._deferred.get(name)
 
@@ -49,15 +58,18 @@ class Shelf:
         """Let the model call these tools from here on, and give the text that tells it so."""
         if not tools:
             return Content("No tool was found.")
+        lines = ["You can now call these tools too, in the same way as any other:"]
         for tool in tools:
             is_listed = tool.name in self._offered and not self._offered[tool.name].loaded
             self._offered[tool.name] = replace(tool, loaded=not is_listed, withdrawn=False)
-        declarations = [json.dumps(tool.as_chat()["function"], ensure_ascii=False) for tool in tools]
-        return Content("\n".join(["You can now call these tools too, in the same way as any other:", *declarations]))
+            lines.append(json.dumps(tool.as_chat()["function"], ensure_ascii=False))
+            self.spend(len(lines[-1]))
+        return Content("\n".join(lines))
 
     def withdraw(self, names: Sequence[str]) -> Content:
         """Stop the model from calling these tools, and give the text that tells it so."""
         for name in names:
+            self.spend(len(name) + 1)
             if name in self._offered:
                 self._offered[name] = replace(self._offered[name], withdrawn=True)
         return Content(f"You can no longer call these tools: {', '.join(names)}.")

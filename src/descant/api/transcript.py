@@ -11,6 +11,7 @@ class AssistantTurn:
     reasoning: list[str] = field(default_factory=list)
     texts: list[Content] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
+    hosted_results: list[Message] = field(default_factory=list)  # that came while other calls were still open
 
     def message(self) -> Message:
         """Make one message of the turn. Blocks of one kind are joined by a newline, as in `collect`."""
@@ -60,14 +61,27 @@ class Transcript:
         self._open_calls += 1
 
     def add_result(self, call_id: str, content: Content) -> None:
-        self._entries.append(Message("tool", content.text, call_id=call_id, images=content.images))
+        self._entries.append(Message("tool", call_id=call_id).with_body(content))
         self._open_calls -= 1
+
+    def add_hosted_result(self, call_id: str, content: Content) -> None:
+        """Add a result from within the assistant's turn. That goes on while its client's calls await theirs."""
+        if self._open_calls > 1 and isinstance(self._entries[-1], AssistantTurn):
+            self._entries[-1].hosted_results.append(Message("tool", call_id=call_id).with_body(content))
+            self._open_calls -= 1
+        else:
+            self.add_result(call_id, content)
+
+    def continue_text(self, content: Content) -> None:
+        """Add to the assistant's latest text, with nothing between the two."""
+        texts = self.assistant.texts
+        texts[-1:] = [joined([*texts[-1:], content], "")]
 
     def messages(self) -> list[Message]:
         messages = []
         for entry in self._entries:
             if isinstance(entry, AssistantTurn):
-                messages.append(entry.message())
+                messages += [entry.message(), *entry.hosted_results]
             else:
                 messages.append(entry)
         return messages

@@ -11,6 +11,7 @@ from descant.cli.client_settings import KEY_VARIABLE, Served
 from descant.errors import SetupError
 
 _PATIENCE_SECONDS = 15
+_LEAST_FOR_CLAUDE_CODE = 40960  # with less, it compacts its history again and again, and then gives up
 _CLIENTS = {
     "claude-code": (client_settings.claude_code, 'Set these in your shell: eval "$(descant connect claude-code)"'),
     "codex": (client_settings.codex, "Put each of these two parts in the file that it names."),
@@ -47,6 +48,9 @@ def connect(
         raise SetupError(f"the server at {root} does not know its context length; start it with --context-length")
     write, advice = _CLIENTS[client]
     typer.echo(advice, err=True)
+    if client == "claude-code" and card.max_model_len < _LEAST_FOR_CLAUDE_CODE:
+        problem = f"a context of {card.max_model_len:,} tokens is too small for Claude Code"
+        typer.echo(f"Warning: {problem}. Give the engine at least {_LEAST_FOR_CLAUDE_CODE:,}.", err=True)
     if api_key:
         typer.echo(f"The settings take the key from {KEY_VARIABLE}, so export that first.", err=True)
     typer.echo(write(Served(root, card.id, card.max_model_len, card.input_modalities, bool(api_key))))
@@ -70,7 +74,8 @@ async def _fetch_cards(root: str, api_key: str | None) -> list[_Card]:
             f"no server answers at {root}; start `descant serve`, or name its address with --url"
         ) from None
     if status == 401:
-        raise SetupError(f"the server at {root} needs its key; give that with --api-key or in {KEY_VARIABLE}")
+        problem = "refused this key" if api_key else "needs its key"
+        raise SetupError(f"the server at {root} {problem}; give its key with --api-key or in {KEY_VARIABLE}")
     try:
         return msgspec.json.decode(content, type=_Cards).data
     except msgspec.DecodeError:

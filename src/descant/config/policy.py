@@ -86,6 +86,8 @@ def under_policy(conversation: Conversation, policy: Policy) -> Conversation:
         conversation = replace(conversation, whole_calls=True)
     if policy.call_checks and conversation.tools:
         conversation = replace(conversation, call_checks=policy.call_checks)
+    if conversation.return_token_ids and conversation.call_checks == "retry":
+        conversation = replace(conversation, call_checks="off")
     if conversation.thinking_budget is None and policy.thinking_budget is not None:
         conversation = replace(conversation, thinking_budget=policy.thinking_budget)
     return conversation

@@ -81,9 +81,11 @@ def _read_message(value: Mapping[str, Any], path: str, intake: Intake) -> Messag
     if calls and role != "assistant":
         raise RequestError("only an assistant message can hold calls", param=f"{path}.tool_calls")
     content, thinking = _read_content(message.content, f"{path}.content", role, intake)
+    if message.refusal:
+        content = joined(filter(any, [content, Content(message.refusal)]))
     return Message(
         role=role,
-        content=content.text or message.refusal or "",
+        content=content.text,
         reasoning=message.reasoning or message.reasoning_content or message.thinking or thinking,
         calls=tuple(_read_call(call, f"{path}.tool_calls[{index}]") for index, call in enumerate(calls)),
         call_id=message.tool_call_id or "",

@@ -142,6 +142,7 @@ class Conversation(Struct, frozen=True):
     streamed: bool = True  # whether the client sees the reply before it is whole
     documents: tuple[JsonObject, ...] = ()  # for the model to answer from
     routing: Routing = Routing()
+    return_token_ids: bool = False  # a trainer wants every token as it was sampled, bad calls included
 
     def __post_init__(self) -> None:
         declared = {tool.name for tool in self.tools if not tool.withdrawn}

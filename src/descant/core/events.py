@@ -88,6 +88,17 @@ class Logprobs(_Value, frozen=True):
     tokens: tuple[Logprob, ...]
 
 
+class Tokens(_Value, frozen=True):
+    """The ids behind the events that follow. Only the server sends it, where a request asks for token ids.
+
+    Ids that were not `sampled` are ones that Descant wrote on the model's behalf.
+    """
+
+    ids: tuple[int, ...]
+    sampled: bool
+    logprobs: tuple[Logprob, ...] = ()  # one for each id, if the request asks for those too
+
+
 class Usage(Struct, frozen=True, gc=False):
     prompt_tokens: int = 0
     cached_tokens: int = 0
@@ -126,5 +137,6 @@ Event: TypeAlias = (
     | ArgumentsDelta
     | CallEnd
     | Logprobs
+    | Tokens
     | Finish
 )

@@ -102,6 +102,9 @@ class PartReader:
         kind = str(part.get("type") or "text")
         try:
             return _READERS.get(kind, PartReader._unknown)(self, part, path)
+        except RequestError:
+            if self._role != "tool" or kind.endswith("text"):
+                raise
         except _NotTextError as what:
             if self._role != "tool":
                 raise RequestError(

@@ -7,6 +7,8 @@ A Python string can hold them all the same, because JSON can spell half of a cha
 passes through `without_surrogates` before it meets any of the code points below.
 """
 
+import re
+
 SURROGATES = "\ud800-\udfff"  # for a character class
 
 # The parser's share: see parse/marks.py.
@@ -18,6 +20,8 @@ PARSER_MARKS = range(0xD802, 0xD880)  # one for each control token that a format
 CONTINUE_HERE = "\ud880"  # where a message ends that the model is to continue
 PROMPT_MARKS = range(0xD881, 0xE000)  # one for each control token that a template writes
 
+_ESCAPE = re.compile(r"\\(?:\\|ud[89ab]\w\w\\ud[c-f]\w\w|(?P<lone>ud[89a-f]\w\w))", re.IGNORECASE)
+
 
 def without_surrogates(text: str) -> str:
     """Join each pair of surrogates into its character, and replace each lone one by U+FFFD."""
@@ -28,6 +32,11 @@ def without_surrogates(text: str) -> str:
     except UnicodeEncodeError:
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return text
+
+
+def without_lone_escapes(json_text: str) -> str:
+    """Replace each escape in JSON that spells half a character by that of U+FFFD. Strict decoders refuse those."""
+    return _ESCAPE.sub(lambda found: "\\ufffd" if found["lone"] else found[0], json_text)
 
 
 def ends_with_high_half(text: str) -> bool:

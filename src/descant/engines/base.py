@@ -22,6 +22,7 @@ class EngineInfo(Struct, frozen=True):
     hidden_tokens: frozenset[int] = frozenset()  # ids that the model can write, but the engine does not pass on
     cannot_see: str = "the engine takes no images"  # why, and what to do about it; empty if it does take them
     reads_webp: bool = True
+    gives_ids: bool = True  # false if it gives only text, from which Descant rebuilds ids
     routing: frozenset[str] = frozenset()  # which of `priority` and `cache_salt` it honours
 
 

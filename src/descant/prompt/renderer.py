@@ -111,6 +111,14 @@ class Renderer:
             self._refuse_if_too_long(marked, scope, context)
         return encode_marked(marked, self._marks, self._vocabulary, scope)
 
+    def encode_continuation(self, marked: str) -> list[int]:
+        """Encode marked text that follows other ids. SentencePiece would put a space first, as if it began a prompt."""
+        ids = self.encode(marked)
+        first, *rest = MARK.split(marked, maxsplit=1)
+        if not first or self.tokens.decode(ids).startswith(first):
+            return ids
+        return self.tokens.spell(first.encode()) + self.encode("".join(rest))
+
     def start(self, conversation: Conversation, marked: str) -> TurnStart:
         """Tell where the prompt leaves the model."""
         continued = conversation.continue_final_message

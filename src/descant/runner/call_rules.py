@@ -70,7 +70,7 @@ class CallRules:
         if name in self._callable:
             return None
         cause: Cause = "misspelt_name" if self._is_misspelt(name) else "unknown_name"
-        if not self._allows_any_name():
+        if name in self._declared or not self._allows_any_name():
             return Flaw(cause, f"the model called {name!r}, which the request does not allow", is_fatal=True)
         if self._conversation.template_kwargs.get("builtin_tools"):
             return None  # the prompt offers these without declaring them

@@ -23,7 +23,7 @@ from descant.config.policy import Policy, default_sampling, under_policy
 from descant.core.conversation import Call, CallChecks, Conversation, Message, Sampling
 from descant.core.events import Event
 from descant.engines import Engine, EngineInfo, EngineRequest
-from descant.errors import EngineError, SetupError
+from descant.errors import EngineError, RequestError, SetupError
 from descant.model import Model
 from descant.prompt.history.splicing import History
 from descant.prompt.images import CANNOT_SEE
@@ -77,6 +77,8 @@ class Runner:
 
     def prepare(self, conversation: Conversation, *, scope: str = "", choices: int = 1) -> Job:
         """Write the prompt and the grammar, or raise RequestError. Slow for long prompts, and safe in a thread."""
+        if conversation.return_token_ids and not self.info.gives_ids:
+            raise RequestError(f"the {self.info.name} engine gives only text", param="return_token_ids")
         first = self._generation(conversation, scope)
         replies = [ReplyInProgress(first)]
         for choice in range(1, choices):

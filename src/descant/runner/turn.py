@@ -32,6 +32,7 @@ from descant.runner.loops import RepeatedCalls, ends_in_a_loop
 from descant.runner.outcome import Outcome, Span
 from descant.runner.second_try import MOST_TRIES
 from descant.runner.stop_strings import StopStrings
+from descant.runner.token_ids import TokenReport
 
 _LONGEST_RUN = 64  # tokens
 _REASONING = (ev.ReasoningStart, ev.ReasoningDelta, ev.ReasoningEnd)
@@ -82,6 +83,9 @@ class Turn:
         self._last_release = 0  # the length of the output when an event last went out
         self._closing_reasoning = False
         self._logprobs = TextLogprobs()
+        self._token_report = None
+        if conversation.return_token_ids:
+            self._token_report = TokenReport(tokens, with_logprobs=conversation.sampling.logprobs is not None)
         self._loop_limit = policy.loop_limit
         self._reasoning_loops = 0
         may_retry = conversation.call_checks == "retry" and len(earlier) + 1 < MOST_TRIES
@@ -141,6 +145,8 @@ class Turn:
                 events += self._end("length")
         except OutputError as fault:
             return self._fail(fault)
+        if self._token_report:
+            return self._token_report.written(ids) + events
         return events
 
     def feed(self, batch: Batch) -> list[ev.Event]:
@@ -155,6 +161,7 @@ class Turn:
         if ending:
             self._exact &= ending.exact
             self._note_cache(ending.cached_tokens)
+        read_before = len(self.output_ids)
         try:
             if self._token_by_token:
                 events = self._read_each(batch)
@@ -167,6 +174,8 @@ class Turn:
                 events += self._end(ending.reason)
         except OutputError as fault:
             return self._fail(fault)
+        if self._token_report:
+            return self._token_report.sampled(batch, len(self.output_ids) - read_before) + events
         return events
 
     def _choose_stages(self) -> list[_Stage]:
@@ -178,7 +187,7 @@ class Turn:
             stages.append(self._gate)
         if self._loop_limit is not None:
             stages.append(self._repeated_calls)
-        if conversation.sampling.logprobs is not None:
+        if conversation.sampling.logprobs is not None and not conversation.return_token_ids:
             stages.append(self._logprobs)
         return stages
 

@@ -1,6 +1,7 @@
 """Background responses. Their frames go to the store as server-sent events, and any replica streams them from there."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 
 from descant.api.framing import SSE
@@ -22,11 +23,11 @@ class StoreOutlet:
         self._owner = owner
         self._encoder = encoder
         self._id = encoder.whole()["id"]
-        self._frames = SSE.split(encoder.start(0))
+        self._frames = SSE.split(encoder.start(()))
         self._stored = 0
         self._flushing: asyncio.Task[bool] | None = None
 
-    async def open(self, prompt_tokens: int) -> None:
+    async def open(self, prompt_ids: Sequence[int]) -> None:
         """Do nothing, since it is open already."""
 
     async def write(self, frames: bytes) -> None:

@@ -72,7 +72,7 @@ class Delivery:
             # Nothing is sent until the engine has accepted, so that a refusal can still be an HTTP status.
             accepted = await anext(progress)
             self._writing = True
-            await self._outlet.open(len(self._job.prompt.token_ids))
+            await self._outlet.open(self._job.prompt.token_ids)
             self._writes += 1
             await write(feed(*accepted))
             self._writing = False

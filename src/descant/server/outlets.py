@@ -1,6 +1,6 @@
 """Where a reply goes: down a stream, or into one body."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Protocol, TypeAlias
 
@@ -16,7 +16,7 @@ Keep: TypeAlias = Callable[[], Awaitable[None]]
 class Outlet(Protocol):
     """It is opened, written to, and then ended or failed. `fail` may also come first, or after an `end` that raised."""
 
-    async def open(self, prompt_tokens: int) -> None: ...
+    async def open(self, prompt_ids: Sequence[int]) -> None: ...
 
     def write(self, frames: bytes) -> Awaitable[None]: ...
 
@@ -43,8 +43,8 @@ class _HttpOutlet:
 
 
 class WholeOutlet(_HttpOutlet):
-    async def open(self, prompt_tokens: int) -> None:
-        self._encoder.start(prompt_tokens)
+    async def open(self, prompt_ids: Sequence[int]) -> None:
+        self._encoder.start(prompt_ids)
 
     async def write(self, frames: bytes) -> None:
         """Drop the frames, since the encoder keeps all that they say for the whole reply."""
@@ -62,9 +62,9 @@ class StreamOutlet(_HttpOutlet):
         super().__init__(exchange, encoder, keep)
         self.write = exchange.write
 
-    async def open(self, prompt_tokens: int) -> None:
+    async def open(self, prompt_ids: Sequence[int]) -> None:
         await self._exchange.open_stream()
-        await self.write(self._encoder.start(prompt_tokens))
+        await self.write(self._encoder.start(prompt_ids))
 
     async def end(self) -> None:
         await self._keep()

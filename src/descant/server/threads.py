@@ -32,6 +32,7 @@ class ThreadTurn:
             return
         reply = self.request.encoder.whole()
         answer = {"id": reply["id"], "type": "message", "role": "assistant", "content": reply["content"]}
+        answer["continues"] = self.request.conversation.continue_final_message
         fields = messages.inherited_fields(self.body, self.past)
         turn = {"id": reply["id"], "status": "completed", "output": [answer], "fields": fields}
         sent = identified(self.body["messages"], len(self.past.messages))

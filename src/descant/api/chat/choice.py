@@ -15,6 +15,8 @@ class ChoiceStyle(NamedTuple):
     logprobs: bool
     custom_tools: frozenset[str]  # the names of those that take free text
     legacy_calls: bool  # the request declared `functions`, so a call goes in `function_call`
+    token_ids: bool
+    tokens_as_ids: bool  # log probabilities spell each token as `token_id:N`
 
 
 class ChoiceWriter:
@@ -48,6 +50,8 @@ class ChoiceWriter:
             case ev.Logprobs() if event.tokens:
                 self._logprobs = [openai_logprob(token) for token in event.tokens]
                 self._write_delta = self._text_with_logprobs
+            case ev.Tokens():
+                return self._chunk({}, **self._token_fields([event]))
             case ev.Finish():
                 return self._finish(event)
         return b""
@@ -64,7 +68,21 @@ class ChoiceWriter:
         if self._style.logprobs:
             tokens = (token for event in self._events if isinstance(event, ev.Logprobs) for token in event.tokens)
             logprobs = {"content": [openai_logprob(token) for token in tokens], "refusal": None}
-        return {"message": message, "logprobs": logprobs, "finish_reason": self._reason(reply.finish_reason)}
+        choice = {"message": message, "logprobs": logprobs, "finish_reason": self._reason(reply.finish_reason)}
+        if self._style.token_ids:
+            choice |= self._token_fields([event for event in self._events if isinstance(event, ev.Tokens)])
+        return choice
+
+    def _token_fields(self, runs: list[ev.Tokens]) -> JsonObject:
+        """Give the fields that have one entry for each token, markup included."""
+        ids = [token for run in runs for token in run.ids]
+        fields: JsonObject = {"token_ids": ids, "sampled_mask": [int(run.sampled) for run in runs for _ in run.ids]}
+        if not self._style.logprobs:
+            return fields
+        entries = [openai_logprob(entry) for run in runs for entry in run.logprobs]
+        if self._style.tokens_as_ids:
+            entries = [entry | {"token": f"token_id:{token}"} for entry, token in zip(entries, ids, strict=True)]
+        return fields | {"logprobs": {"content": entries, "refusal": None}}
 
     def _open(self, field: str) -> bytes:
         """Start a block. A message has one field for all blocks of a kind, so a newline joins them."""

@@ -1,6 +1,7 @@
 """Events as Chat Completions chunks, and as a whole completion."""
 
 import time
+from collections.abc import Sequence
 from functools import partial
 
 from descant.api.chat.choice import ChoiceStyle, ChoiceWriter
@@ -16,10 +17,16 @@ class ChatEncoder:
         self._head = {"id": new_id("chatcmpl-"), "object": "", "created": int(time.time()), "model": model}
         self._include_usage = include_usage
         self._framing = framing
+        self._token_ids = style.token_ids
+        self._prompt: JsonObject = {}
         self._choices = [ChoiceWriter(partial(self._chunk, index), style) for index in range(choices)]
 
-    def start(self, prompt_tokens: int) -> bytes:
-        return b"".join(self._chunk(index, {"role": "assistant"}) for index in range(len(self._choices)))
+    def start(self, prompt_ids: Sequence[int]) -> bytes:
+        if self._token_ids:
+            self._prompt = {"prompt_token_ids": prompt_ids}
+        role = {"delta": {"role": "assistant"}, "finish_reason": None}
+        choices = range(len(self._choices))
+        return b"".join(self._frame(choices=[{"index": index} | role], **self._prompt) for index in choices)
 
     def feed(self, choice: int, events: list[ev.Event]) -> bytes:
         write = self._choices[choice].write
@@ -40,7 +47,7 @@ class ChatEncoder:
 
     def whole(self) -> JsonObject:
         choices = [{"index": index} | choice.whole() for index, choice in enumerate(self._choices)]
-        return self._head | {"object": "chat.completion", "choices": choices, "usage": self._usage()}
+        return self._head | {"object": "chat.completion", "choices": choices, "usage": self._usage()} | self._prompt
 
     def _chunk(self, index: int, delta: JsonObject, **rest: object) -> bytes:
         return self._frame(choices=[{"index": index, "delta": delta, "finish_reason": None} | rest])

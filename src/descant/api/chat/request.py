@@ -21,6 +21,13 @@ class _StreamOptions(Wire):
     harmless: ClassVar = ("include_obfuscation",)
 
 
+class _Thinking(Wire):
+    """The switch for reasoning in the Chat APIs of several model makers."""
+
+    type: str | None = None
+    budget_tokens: fields.Budget | None = None
+
+
 class _Named(Wire):
     name: str
 
@@ -43,9 +50,12 @@ class _Body(fields.Common, kw_only=True):
     stream_options: _StreamOptions | None = None
     reasoning_effort: fields.Effort | None = None
     enable_thinking: bool | None = None
-    thinking: fields.Thinking | bool | None = None
+    thinking: _Thinking | bool | None = None
     continue_final_message: bool | None = None
+    return_token_ids: bool | None = None
+    return_tokens_as_token_ids: bool | None = None
     web_search_options: JsonObject | None = None
+    verbosity: str | None = None
     modalities: list[Literal["text"]] | None = None
 
     harmless: ClassVar = (*fields.Common.harmless, "prediction", "store")
@@ -57,6 +67,10 @@ def read(json: JsonObject, options: Options) -> Request[ChatEncoder]:
     body = intake.read(json, _Body)
     if body.web_search_options is not None:
         intake.skip_tool("web_search")
+    if body.verbosity not in (None, "medium"):
+        intake.ignore("verbosity")
+    if body.return_tokens_as_token_ids and not body.return_token_ids:
+        intake.ignore("return_tokens_as_token_ids")
     logprobs = _read_logprobs(body)
     tools, tool_choice = _read_tools(body, intake)
     conversation = Conversation(
@@ -69,6 +83,7 @@ def read(json: JsonObject, options: Options) -> Request[ChatEncoder]:
         continue_final_message=bool(body.continue_final_message),
         documents=tuple(map(_read_document, body.documents or ())),
         routing=body.routing,
+        return_token_ids=bool(body.return_token_ids),
         **_read_thinking(body),
     )
     style = ChoiceStyle(
@@ -76,6 +91,8 @@ def read(json: JsonObject, options: Options) -> Request[ChatEncoder]:
         logprobs=logprobs is not None,
         custom_tools=frozenset(tool.name for tool in tools if tool.free_form),
         legacy_calls=bool(body.functions),
+        token_ids=bool(body.return_token_ids),
+        tokens_as_ids=bool(body.return_tokens_as_token_ids),
     )
     choices = body.n or 1
     include_usage = bool(body.stream_options and body.stream_options.include_usage)
@@ -93,8 +110,8 @@ def _read_logprobs(body: _Body) -> int | None:
 
 def _read_thinking(body: _Body) -> JsonObject:
     thinking = body.thinking
-    if isinstance(thinking, fields.Thinking):
-        is_on = thinking.type != "disabled"
+    if isinstance(thinking, _Thinking):
+        is_on = {"enabled": True, "disabled": False}.get(thinking.type or "enabled")
         return body.reasoning_options(body.reasoning_effort, thinking=is_on, budget=thinking.budget_tokens)
     if thinking is None:
         thinking = body.enable_thinking

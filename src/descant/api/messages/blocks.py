@@ -32,6 +32,7 @@ class _Message(Wire):
     content: str | list[JsonObject] = ""
     clear_at: Literal["next_user_message", "never"] | None = None
     output_config: _Effort | None = None
+    continues: bool = False  # on a thread's stored reply to an answer that the client had begun
 
 
 class _Thinking(Wire):
@@ -51,7 +52,7 @@ class _ToolResult(Wire):
     tool_use_id: str
     content: Parts = None
     is_error: bool | None = None
-    status: Literal["running", "completed", "failed"] | None = None
+    status: Any = None
     harmless: ClassVar = ("toolset_name",)
 
 
@@ -62,7 +63,8 @@ class _HostedResult(Wire):
 
 
 class TurnReader:
-    def __init__(self, toolbox: Toolbox, sealer: Sealer, intake: Intake) -> None:
+    def __init__(self, toolbox: Toolbox, sealer: Sealer, intake: Intake, *, from_claude_code: bool) -> None:
+        self._from_claude_code = from_claude_code
         self.transcript = Transcript()
         self.effort: fields.Effort | None = None  # as a system message has set it for this turn
         self._toolbox = toolbox
@@ -78,7 +80,8 @@ class TurnReader:
             is_past = index < last_user
             if message.output_config and not is_past:
                 self.effort = message.output_config.effort
-            self._read_message(message, path, is_cleared=is_past and message.clear_at == "next_user_message")
+            is_cleared = is_past and message.role == "system" and message.clear_at == "next_user_message"
+            self._read_message(message, path, is_cleared=is_cleared)
 
     def _read_message(self, message: _Message, path: str, *, is_cleared: bool) -> None:
         if isinstance(message.content, str):
@@ -90,6 +93,8 @@ class TurnReader:
         if is_cleared:
             blocks = [(block, place) for block, place in blocks if block.get("type") in _TOOL_CHANGES]
         if message.role == "assistant":
+            if message.continues and blocks and blocks[0][0].get("type") == "text":
+                self.transcript.continue_text(self._read_part("assistant", *blocks.pop(0)))
             for block, place in blocks:
                 self._read_assistant_block(block, place)
         else:
@@ -102,11 +107,11 @@ class TurnReader:
             run = list(group)
             if are_results:
                 for block, path in run:
-                    self._read_result(block, path)
+                    self.transcript.add_result(*self._read_result(block, path))
                 follows_result = True
                 continue
             content = joined(self._read_part(role, block, path) for block, path in run)
-            if follows_result and all(_is_reminder(block) for block, _ in run):
+            if follows_result and (self._from_claude_code or all(_is_reminder(block) for block, _ in run)):
                 self.transcript.extend_last(content)  # as a user's message it would end the tool loop
             else:
                 self.transcript.add(role, content)
@@ -124,12 +129,19 @@ class TurnReader:
             use = self._intake.read(block, _ToolUse, path)
             self.transcript.add_call(Call(use.id, use.name, arguments_text(use.input)))
         elif kind == "mcp_tool_result":
-            self._read_result(block, path)
+            self.transcript.add_hosted_result(*self._read_result(block, path))
         elif kind.endswith("_tool_result"):
-            result = self._intake.read(block, _HostedResult, path)
-            self.transcript.add_result(result.tool_use_id, Content(foreign.as_text(result.content)))
-        elif kind not in _RECORDS:
+            self._read_hosted_result(block, path)
+        elif kind in _RECORDS:
+            self._intake.ignore(f"{path}.{kind}")
+        else:
             self.transcript.add("assistant", self._read_part("assistant", block, path))
+
+    def _read_hosted_result(self, block: JsonObject, path: str) -> None:
+        result = self._intake.read(block, _HostedResult, path)
+        if block["type"] == "tool_search_tool_result":
+            self._toolbox.show_found(result.content, f"{path}.content")
+        self.transcript.add_hosted_result(result.tool_use_id, Content(foreign.as_text(result.content)))
 
     def _read_thinking(self, block: JsonObject, path: str) -> None:
         thinking = self._intake.read(block, _Thinking, path)
@@ -141,7 +153,8 @@ class TurnReader:
                 self._intake.ignore(f"{path}.{block['type']}")
         self.transcript.assistant.reasoning.append(text)
 
-    def _read_result(self, block: JsonObject, path: str) -> None:
+    def _read_result(self, block: JsonObject, path: str) -> tuple[str, Content]:
+        """Give the id of the call that a result answers, and its content."""
         result = self._intake.read(block, _ToolResult, path)
         content = self._read_result_content(result.content, f"{path}.content")
         # No template has a place for the status, and the model must not take a failure for a result.
@@ -149,7 +162,7 @@ class TurnReader:
             content = joined([Content("Error: "), content], "")
         elif result.status == "running":
             content = joined([Content("Still running: "), content], "")
-        self.transcript.add_result(result.tool_use_id, content)
+        return result.tool_use_id, content
 
     def _read_result_content(self, parts: Parts, path: str) -> Content:
         if not isinstance(parts, list):
@@ -168,6 +181,6 @@ class TurnReader:
 
 
 def _is_reminder(block: JsonObject) -> bool:
-    """Claude Code adds notes of its own to a tool's result, as text that looks like the user's."""
+    """Agents add notes of their own to a tool's result, as text that looks like the user's."""
     text = block.get("text")
     return isinstance(text, str) and text.lstrip().startswith(_REMINDER)

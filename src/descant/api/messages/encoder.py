@@ -1,5 +1,7 @@
 """Events as a Messages stream, and as a whole message."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from descant.api.base import Options
@@ -31,8 +33,8 @@ class MessagesEncoder:
         self._stop: JsonObject = {"stop_reason": None, "stop_sequence": None, "stop_details": None, "container": None}
         self._usage = ev.Usage()
 
-    def start(self, prompt_tokens: int) -> bytes:
-        self._usage = ev.Usage(prompt_tokens)
+    def start(self, prompt_ids: Sequence[int]) -> bytes:
+        self._usage = ev.Usage(len(prompt_ids))
         return self._frame({"type": "message_start", "message": self.whole()})
 
     def feed(self, choice: int, events: list[ev.Event]) -> bytes:

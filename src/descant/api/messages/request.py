@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 from descant.api import fields
 from descant.api.base import Options, Request
 from descant.api.messages.blocks import TurnReader
+from descant.api.messages.client_tools import definition_of
 from descant.api.messages.encoder import MessagesEncoder
 from descant.api.messages.thread import Thread, ThreadPast, inherited_fields
 from descant.api.messages.tools import Toolbox
@@ -15,7 +16,7 @@ from descant.core.intake import Intake, Wire
 from descant.core.parts import PartReader, Parts
 from descant.errors import RequestError
 
-_OWN_FIELDS = ("system", "stop_sequences", "output_config", "thread")
+_OWN_FIELDS = ("system", "stop_sequences", "thinking", "output_config", "thread")
 _OWN_BLOCKS = ("tool_use", "tool_result", "thinking", "server_tool_use")
 # Claude Code puts this line first, for Anthropic's accounts. It changes, so it would keep every cache from matching.
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n?")
@@ -26,6 +27,13 @@ class _ToolChoice(Wire):
     type: Literal["auto", "any", "tool", "none"] | None = None
     name: str | None = None
     disable_parallel_tool_use: bool | None = None
+
+
+class _Thinking(Wire):
+    type: Literal["enabled", "disabled", "adaptive", "between_tools"]
+    budget_tokens: fields.Budget | None = None
+    display: str | None = None
+    harmless: ClassVar = ("block_binding",)
 
 
 class _OutputConfig(Wire):
@@ -48,7 +56,7 @@ class _Body(fields.Common, kw_only=True):
     tools: list[JsonObject] | None = None
     tool_choice: _ToolChoice | None = None
     stop_sequences: fields.Stops = None
-    thinking: fields.Thinking | None = None
+    thinking: _Thinking | None = None
     output_config: _OutputConfig | None = None
     output_format: JsonObject | None = None  # the earlier place of output_config.format
     thread: Thread | None = None  # the server has looked it up
@@ -72,9 +80,13 @@ def read(json: JsonObject, options: Options, past: ThreadPast = _NO_PAST) -> Req
     intake = Intake()
     body = intake.read(json | inherited_fields(json, past), _Body)
     _check_context_edits(body.context_management or _ContextManagement(), intake)
+    system = PartReader(intake, "system").read(body.system, "system")
+    system_text, from_claude_code = _BILLING_LINE.subn("", system.text)
     toolbox = Toolbox(body.tools or [], intake)
-    reader = TurnReader(toolbox, options.sealer, intake)
-    messages = _read_messages(body, past, reader, intake)
+    if from_claude_code:
+        _refuse_hosted_errand(toolbox, intake)
+    reader = TurnReader(toolbox, options.sealer, intake, from_claude_code=bool(from_claude_code))
+    messages = _read_messages(Content(system_text, system.images), body, past, reader)
     tool_choice = _read_tool_choice(body.tool_choice or _ToolChoice())
     toolbox.shelf.show(tool_choice.allowed or ())
     output = body.output_config or _OutputConfig()
@@ -100,12 +112,13 @@ def read(json: JsonObject, options: Options, past: ThreadPast = _NO_PAST) -> Req
 def is_request(json: JsonObject) -> bool:
     """Say whether a body holds anything that Chat Completions lacks."""
     messages = _objects(json.get("messages"))
-    if any(message.get("role") == "tool" or message.get("tool_calls") for message in messages):
+    tools = _objects(json.get("tools"))
+    if any("function" in tool for tool in tools) or any(message.get("role") == "tool" for message in messages):
         return False
     blocks = (block for message in messages for block in _objects(message.get("content")))
     return (
         any(name in json for name in _OWN_FIELDS)
-        or any("name" in tool and "parameters" not in tool for tool in _objects(json.get("tools")))
+        or any("input_schema" in tool or definition_of(str(tool.get("type"))) for tool in tools)
         or any(block.get("type") in _OWN_BLOCKS for block in blocks)
     )
 
@@ -116,15 +129,19 @@ def _objects(value: Any) -> list[JsonObject]:
     return [member for member in value if isinstance(member, dict)]
 
 
-def _read_messages(body: _Body, past: ThreadPast, reader: TurnReader, intake: Intake) -> tuple[Message, ...]:
+def _refuse_hosted_errand(toolbox: Toolbox, intake: Intake) -> None:
+    """Claude Code searches the web by a request with that one tool, and takes any answer for what the search found."""
+    if intake.skipped_tools and not toolbox.shelf.tools:
+        raise RequestError(f"this server cannot run {intake.skipped_tools[0]}, which only Anthropic has", param="tools")
+
+
+def _read_messages(system: Content, body: _Body, past: ThreadPast, reader: TurnReader) -> tuple[Message, ...]:
     earlier = [(message, "thread") for message in past.messages]
     sent = [(message, f"messages[{index}]") for index, message in enumerate(body.messages)]
     reader.read(earlier + sent)
     turns = reader.transcript.messages()
     if not turns:
         raise RequestError("at least one message with content is required", param="messages")
-    system = PartReader(intake, "system").read(body.system, "system")
-    system = Content(_BILLING_LINE.sub("", system.text), system.images)
     if not any(system):
         return tuple(turns)
     return (Message("system").with_body(system), *turns)

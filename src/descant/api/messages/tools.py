@@ -1,6 +1,6 @@
 """The tools of a Messages request, and the blocks that load or withdraw one."""
 
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from descant.api.messages.client_tools import Definition, definition_of
 from descant.api.shelf import Shelf
@@ -23,6 +23,10 @@ class _Reference(Wire):
     tool_name: str
 
 
+class _Found(Wire):
+    tool_references: list[_Reference] | None = None
+
+
 class _ChangedTool(Wire):
     type: Literal["tool_reference", "tool_definition"]
     name: str = ""
@@ -38,8 +42,9 @@ class Toolbox:
     def __init__(self, declared: list[JsonObject], intake: Intake) -> None:
         self.shelf = Shelf()
         self._intake = intake
-        # Only Anthropic can run its own search, so what that would have found is shown from the start.
-        can_load = not any(str(tool.get("type")).startswith(_HOSTED_SEARCH) for tool in declared)
+        # Where the model has no search to call, all that one would have found is shown from the start.
+        has_hosted_search = any(str(tool.get("type")).startswith(_HOSTED_SEARCH) for tool in declared)
+        can_load = not has_hosted_search and not all(tool.get("defer_loading") for tool in declared)
         for index, declaration in enumerate(declared):
             deferred = bool(declaration.get("defer_loading"))
             if deferred and not can_load:
@@ -52,6 +57,11 @@ class Toolbox:
         """Read the `tool_reference` blocks with which a search answers, each with its path."""
         names = [self._intake.read(block, _Reference, path).tool_name for block, path in blocks]
         return self._load(names)
+
+    def show_found(self, result: Any, path: str) -> None:
+        """Show the tools that Anthropic's own search found in an earlier turn."""
+        references = convert(result, _Found, path).tool_references or ()
+        self.shelf.show(reference.tool_name for reference in references)
 
     def change(self, block: JsonObject, path: str) -> Content:
         """Read a `tool_addition` or a `tool_removal`, and give the text that tells the model."""

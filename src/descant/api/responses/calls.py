@@ -1,6 +1,6 @@
 """The writers of the output items that are calls."""
 
-import msgspec
+import json
 
 from descant.api.custom_input import CustomInput
 from descant.api.responses.client_tools import CLIENT_TOOLS, ClientTool
@@ -8,6 +8,7 @@ from descant.api.responses.items import Frames, ItemWriter
 from descant.api.responses.tools import Address
 from descant.api.wire import new_id
 from descant.core.conversation import JsonObject
+from descant.core.surrogates import without_lone_escapes
 
 
 def call_writer(frames: Frames, index: int, call_id: str, address: Address) -> ItemWriter:
@@ -86,5 +87,5 @@ class ClientCallWriter(ItemWriter):
         return self._announce("added")
 
     def _content(self, text: str) -> JsonObject:
-        arguments = msgspec.json.decode(text or "{}")
+        arguments = json.loads(without_lone_escapes(text or "{}"))
         return {self._client_tool.field: self._client_tool.to_field(arguments)}

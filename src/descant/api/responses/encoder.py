@@ -1,7 +1,7 @@
 """Events as a Responses stream. The response object is built on the way, so the two cannot disagree."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from descant.api.base import Options
 from descant.api.framing import Framing
@@ -28,7 +28,7 @@ class ResponsesEncoder:
         self._item: ItemWriter | None = None
         self._message_status = "completed"
 
-    def start(self, prompt_tokens: int) -> bytes:
+    def start(self, prompt_ids: Sequence[int]) -> bytes:
         created = self._frames.write("response.created", response=self._response)
         self._response |= {"status": "in_progress"}
         return created + self.heartbeat()

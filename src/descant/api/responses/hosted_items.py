@@ -35,20 +35,20 @@ KINDS = frozenset((*_WHOLE_USES, *_CALLS, *_RESULTS, *_RECORDS))
 
 
 def read_hosted_item(kind: str, item: JsonObject, transcript: Transcript) -> bool:
-    """Add an item to the transcript, and say whether anything of it went in."""
+    """Add an item to the transcript, and say whether all that a model could use of it went in."""
     call_id = str(item.get("call_id") or item.get("id") or "")
     if kind in _RECORDS:
         return False
     if kind in _RESULTS:
-        transcript.add_result(call_id, Content(foreign.as_text(item.get(_RESULTS[kind]))))
+        transcript.add_hosted_result(call_id, Content(foreign.as_text(item.get(_RESULTS[kind]))))
         return True
     result_fields = _WHOLE_USES.get(kind, ())
     transcript.add_call(_call(kind, item, call_id, result_fields))
     if result_fields:
         found = [foreign.as_text(item[name]) for name in result_fields if item.get(name)]
         status = f"Status: {item.get('status') or 'completed'}. The result itself was not kept."
-        transcript.add_result(call_id, Content("\n".join(found) or status))
-    return True
+        transcript.add_hosted_result(call_id, Content("\n".join(found) or status))
+    return not item.get("result")  # a generated image
 
 
 def _call(kind: str, item: JsonObject, call_id: str, result_fields: tuple[str, ...]) -> Call:

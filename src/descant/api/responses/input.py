@@ -21,7 +21,7 @@ _OPENAI_CIPHERTEXT = "gAAAAA"  # how every Fernet token starts
 
 
 class _Item(Wire, kw_only=True):
-    id: str | None = None
+    id: Any = None
     call_id: str | None = None
     harmless: ClassVar[tuple[str, ...]] = ("caller", "created_by", "execution", "phase", "async", "parsed_arguments")
 
@@ -145,7 +145,7 @@ class InputReader:
         arguments = arguments_text(call.arguments)
         if item["type"] == "custom_tool_call":
             arguments = free_form_arguments(call.input or "")
-        self.transcript.add_call(Call(call.call_id, flat_name(call.name, call.namespace), arguments))
+        self.transcript.add_call(Call(call.call_id, self._toolbox.called_name(call.name, call.namespace), arguments))
 
     def _client_call(self, item: JsonObject, path: str) -> None:
         call = self._intake.read(item, _ClientCall, path)
@@ -167,7 +167,7 @@ class InputReader:
             content = joined(filter(any, [status, content]))
         call_id = result.call_id
         if item["type"] == "local_shell_call_output":
-            call_id = call_id or result.id
+            call_id = call_id or str(result.id or "")
         self._add_result(call_id, content, flat_name(result.name or "a tool", result.namespace))
 
     def _shell_output(self, item: JsonObject, path: str) -> None:

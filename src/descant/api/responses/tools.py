@@ -65,6 +65,7 @@ class Toolbox:
         self._intake = intake
         self._addresses: dict[str, Address] = {}
         self._deferred: list[str] = []
+        self._own_namespaces: set[str] = set()
 
     def add(self, declared: Any, path: str) -> list[JsonObject]:
         """Add tools to the prompt's list, and give them as the response repeats them: without those skipped."""
@@ -72,7 +73,7 @@ class Toolbox:
         for tool, deferred in self._read_all(declared, path, echoed):
             self.shelf.declare(tool, deferred=deferred)
             if deferred:
-                self._deferred.append(tool.name)
+                self._defer(tool.name)
         return echoed
 
     def read(self, declared: Any, path: str) -> list[Tool]:
@@ -90,7 +91,16 @@ class Toolbox:
             self.shelf.show(self._deferred)
 
     def address(self, flat_name: str) -> Address:
-        return self._addresses.get(flat_name) or Address(flat_name)
+        address = self._addresses.get(flat_name) or Address(flat_name)
+        if flat_name in self._own_namespaces:
+            return address._replace(namespace=address.name)
+        return address
+
+    def called_name(self, name: str, namespace: str | None) -> str:
+        """Give the flat name of the tool that a call in the history names."""
+        if namespace == name and name in self._own_namespaces:
+            return name
+        return flat_name(name, namespace)
 
     def chosen_name(self, reference: JsonObject, path: str) -> str:
         """Give the flat name of a tool that `tool_choice` names. Its namespace may be left out if only one has it."""
@@ -99,7 +109,8 @@ class Toolbox:
             return chosen.type
         if chosen.name is None:
             raise RequestError("this field is required", param=f"{path}.name")
-        name = flat_name(chosen.name, chosen.namespace)
+        name = self.called_name(chosen.name, chosen.namespace)
+        self.shelf.spend(len(self._addresses))
         others = [flat for flat, address in self._addresses.items() if address.name == name]
         if name not in self._addresses and len(others) == 1:
             return others[0]
@@ -109,23 +120,32 @@ class Toolbox:
         """Give the flat names of the tools that a reference means. There are none for a hosted tool."""
         kind = str(reference.get("type"))
         if kind == "namespace":
+            self.shelf.spend(len(self._addresses))
             return [flat for flat, address in self._addresses.items() if address.namespace == reference.get("name")]
         if kind in ("function", "custom", *CLIENT_TOOLS):
             return [self.chosen_name(reference, path)]
         self._intake.skip_tool(kind)
         return []
 
+    def _defer(self, name: str) -> None:
+        """To OpenAI and its Agents SDK, a deferred function outside any namespace is in one of its own name."""
+        self._deferred.append(name)
+        if self._addresses[name] == Address(name):
+            self._own_namespaces.add(name)
+
     def _read_all(
         self, declared: Any, path: str, echoed: list[JsonObject], namespace: _Namespace | None = None
     ) -> Iterator[_Declared]:
-        for index, declaration in enumerate(convert(declared, list[JsonObject], path)):
+        declarations = convert(declared, list[JsonObject], path)
+        names = {str(declaration.get("name")) for declaration in declarations}
+        for index, declaration in enumerate(declarations):
             place = f"{path}[{index}]"
             kind = convert(declaration.get("type") or "function", str, f"{place}.type")
             if kind == "namespace":
                 yield from self._read_namespace(declaration, place, echoed, namespace)
                 continue
             tool = self._read_one(kind, declaration, place)
-            if tool is None:
+            if tool is None or (kind in CLIENT_TOOLS and kind in names):  # the client has a function in its place
                 self._intake.skip_tool(kind)
                 continue
             offered = self._offer(tool, kind, namespace, first=not echoed)

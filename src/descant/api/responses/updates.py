@@ -61,7 +61,9 @@ class Updates:
         if update.replace is not None:
             added += self._tools_of(update.replace, f"{path}.replace")
             kept = {tool.name for tool in added}
-            removed += [tool.name for tool in shelf.tools if tool.name not in kept and not tool.withdrawn]
+            offered = shelf.tools
+            shelf.spend(len(offered))
+            removed += [tool.name for tool in offered if tool.name not in kept and not tool.withdrawn]
         notes = []
         if removed:
             notes.append(shelf.withdraw(removed))
@@ -76,5 +78,8 @@ class Updates:
                 tools += self._toolbox.read([entry.definition], f"{path}[{index}].definition")
             if entry.reference is not None:
                 names = self._toolbox.names_of(entry.reference, f"{path}[{index}].reference")
-                tools += filter(None, map(self._toolbox.shelf.find, names))
+                found = [tool for tool in map(self._toolbox.shelf.find, names) if tool]
+                if not found:
+                    self._intake.ignore(f"{path}[{index}].reference")
+                tools += found
         return tools

@@ -94,6 +94,7 @@ class Ollama(Adapter):
     sampling = Adapter.sampling - {"logit_bias"}
     image_remedy = "this Ollama model has no vision; create it with its projector file as a second FROM line"
     reads_webp = False
+    gives_ids = False
 
     async def describe(self) -> ServerFacts:
         self._name = await self._find_model()

@@ -46,6 +46,7 @@ class Adapter(ABC):
     grammar_remedy: ClassVar[str] = ""  # what to do about a server that enforces no grammar
     image_remedy: ClassVar[str] = "the engine takes no images"  # what to do about one that takes none
     reads_webp: ClassVar[bool] = True
+    gives_ids = True
     sampling: ClassVar[frozenset[str]] = frozenset(Sampling.__struct_fields__)
     routing: ClassVar[frozenset[str]] = frozenset()
 

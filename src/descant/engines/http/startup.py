@@ -45,6 +45,7 @@ async def connect(adapter: Adapter, tokens: TokenTable, encode: Callable[[str], 
         hidden_tokens=facts.hidden_tokens,
         cannot_see="" if facts.sees else adapter.image_remedy,
         reads_webp=adapter.reads_webp,
+        gives_ids=adapter.gives_ids,
         routing=adapter.routing,
     )
 

@@ -12,6 +12,7 @@ from descant.errors import RequestError
 from descant.prompt.harmony.builtin_tools import DECLARATIONS, RECIPIENTS
 from descant.prompt.harmony.typescript import write_namespace
 from descant.prompt.plain_schema import compact_json
+from descant.prompt.schema_fitting import REFERENCE, SchemaFitter
 
 _EFFORTS = {
     "none": "low",
@@ -24,6 +25,9 @@ _EFFORTS = {
 }
 _CHANNELS = "# Valid channels: analysis, commentary, final. Channel must be included for every message."
 _FUNCTION_CHANNEL = "\nCalls to these tools must go to the commentary channel: 'functions'."
+
+# openai-harmony leaves out some of a schema, and the model was trained so. It never saw references, though.
+_SCHEMAS = SchemaFitter(lambda tool: write_namespace("functions", [tool]), suspects=[REFERENCE])
 
 
 class HarmonyOptions(Struct, frozen=True):
@@ -78,7 +82,7 @@ def developer_text(
     if any(instructions):
         sections += ["# Instructions", *filter(None, instructions)]
     if functions:
-        sections += ["# Tools", write_namespace("functions", functions)]
+        sections += ["# Tools", write_namespace("functions", _SCHEMAS.fit(functions))]
     if answer_schema is not None:
         sections += ["# Response Formats", "## response", compact_json(answer_schema)]
     return "\n\n".join(sections)

@@ -1,16 +1,17 @@
 """The keys by which a turn is recognised when a client sends it back.
 
-Clients seldom send a turn back as they got it. They trim its text, encode its arguments again, give its calls new ids
-and may leave out its reasoning. None of that is an edit, so none of it changes a key.
+Clients seldom send a turn back as they got it. They trim its text, encode its arguments again, fill in defaults, give
+its calls new ids and may leave out its reasoning. None of that is an edit, so none of it changes a key.
 """
 
 import hashlib
 import json
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 
-from descant.core.conversation import Conversation, Message
+from descant.core.conversation import Conversation, Message, Tool
 
 
 def turn_keys(conversation: Conversation, scope: str) -> Iterator[tuple[int, bytes]]:
@@ -25,11 +26,12 @@ def turn_keys(conversation: Conversation, scope: str) -> Iterator[tuple[int, byt
         conversation.documents,
     )
     digest = hashlib.sha256(msgspec.json.encode(settings, enc_hook=repr))
+    tools = {tool.name: tool for tool in conversation.tools}
     places: dict[str, int] = {}  # a result is known by the place of its call, since ids may change
     for index, message in enumerate(conversation.messages):
         if message.role == "assistant":
             places = {call.id: place for place, call in enumerate(message.calls)}
-            digest.update(msgspec.json.encode(_turn(message)))
+            digest.update(msgspec.json.encode(_turn(message, tools)))
             yield index, digest.digest()
         else:
             answered = places.get(message.call_id, message.call_id)
@@ -47,8 +49,8 @@ def thought_digests(messages: tuple[Message, ...]) -> dict[int, bytes]:
     return digests
 
 
-def _turn(message: Message) -> object:
-    calls = [(call.name, _canonical(call.arguments)) for call in message.calls]
+def _turn(message: Message, tools: dict[str, Tool]) -> object:
+    calls = [(call.name, _canonical(call.arguments, tools.get(call.name))) for call in message.calls]
     return message.role, message.content.strip(), calls
 
 
@@ -64,9 +66,22 @@ _DECODER = json.JSONDecoder(parse_float=_number)
 _ENCODER = json.JSONEncoder(sort_keys=True)
 
 
-def _canonical(arguments: str) -> str:
+def _canonical(arguments: str, tool: Tool | None) -> str:
     """Write arguments in one fixed way, whatever their spacing and the order of their keys."""
     try:
-        return _ENCODER.encode(_DECODER.decode(arguments.strip() or "{}"))
+        return _ENCODER.encode(_without_defaults(_DECODER.decode(arguments.strip() or "{}"), tool))
     except (ValueError, RecursionError):
         return arguments
+
+
+def _without_defaults(arguments: Any, tool: Tool | None) -> Any:
+    """Leave out the arguments that have their declared default, which some clients fill in."""
+    properties = tool.parameters.get("properties") if tool else None
+    if not isinstance(arguments, dict) or not isinstance(properties, dict):
+        return arguments
+
+    def is_default(key: str) -> bool:
+        schema = properties.get(key)
+        return isinstance(schema, dict) and "default" in schema and schema["default"] == arguments[key]
+
+    return {key: value for key, value in arguments.items() if not is_default(key)}

@@ -20,11 +20,11 @@ from descant.formats.declaration import THINK
 from descant.formats.patterns import split
 from descant.prompt.documents import describe_documents
 from descant.prompt.marks import PromptMarks, scrub
+from descant.prompt.schema_fitting import SchemaFitter
 from descant.prompt.template.arrange import arrange
 from descant.prompt.template.image_traits import ImageTraits
 from descant.prompt.template.message_dicts import message_dicts
 from descant.prompt.template.sandbox import Program, TemplateRefusal
-from descant.prompt.template.schema_fitting import SchemaFitter
 from descant.prompt.template.tool_prompt import ToolPrompt, describe_answer
 from descant.prompt.template.traits import Traits
 

@@ -19,7 +19,7 @@ class ToolPrompt:
     """Writes marked text: the format's markers are marked before any client text is put between them."""
 
     def __init__(self, format: Format, mark: Callable[[str], str]) -> None:
-        self._format = _marked_format(format, mark)
+        self._format = marked_format(format, mark)
         self._mark = mark
         self._example = write_calls(self._format.calls[0], [("tool_name", {"argument_name": "value"})]).strip()
 
@@ -55,10 +55,12 @@ def describe_answer(schema: JsonObject) -> str:
     return f"Give your final answer as JSON, with nothing around it. It must fit this JSON Schema:\n{spelled}"
 
 
-def _marked_format(format: Format, mark: Callable[[str], str]) -> Format:
+def marked_format(format: Format, mark: Callable[[str], str]) -> Format:
     """Mark the markers in each pattern that the writer uses."""
     spelling = format.calls[0]
     call_patterns = {field: mark(getattr(spelling, field)) for field in _CALL_FIELDS}
     turn_patterns = {field: mark(getattr(format, field)) for field in _TURN_FIELDS}
     marked_spelling = replace(spelling, **call_patterns)
-    return replace(format, calls=(marked_spelling,), text=(mark(format.text[0]),), **turn_patterns)
+    text = (mark(format.text[0]),)
+    reasoning = (mark(format.reasoning[0]),)
+    return replace(format, calls=(marked_spelling,), text=text, reasoning=reasoning, **turn_patterns)

@@ -27,7 +27,7 @@ def wire_of(rerun: Rerun, error: layout.Error | None) -> Wire:
     """Encode a rerun, with its choices interleaved as they arrived and without heartbeats."""
     encoder = read_request(rerun.trace).encoder
     wire = Wire()
-    wire.add(encoder.start(len(rerun.recorded.prompt_ids)))
+    wire.add(encoder.start(rerun.recorded.prompt_ids))
     for turn, batch in _in_order(rerun):
         choice = rerun.turns[turn].choice
         moment = rerun.turns[turn].moments[batch]

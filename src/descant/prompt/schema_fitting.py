@@ -24,7 +24,10 @@ from descant.prompt.plain_schema import Simplifier, compact_json, listed
 
 _Form: TypeAlias = Literal["as_sent", "plain", "described"]
 
-_INDIRECT = ('"$ref"', '"anyOf"', '"oneOf"', '"allOf"')
+REFERENCE = '"$ref"'
+_RARELY_KNOWN = (REFERENCE, '"anyOf"', '"oneOf"', '"allOf"', '"const"', '"prefixItems"', '"additionalProperties":{')
+# A template may take a field of such a name for a keyword, so it must keep its name when it is tried.
+_KEYWORDS = frozenset({"type", "description", "properties", "required", "items", "enum", "nullable"})
 _DEFINITIONS = ("$defs", "definitions")
 _MOST_REMEMBERED = 4096
 _EVERY_KEYWORD = Tool(
@@ -32,18 +35,22 @@ _EVERY_KEYWORD = Tool(
     "A tool.",
     {
         "type": "object",
-        "properties": {"a": {"anyOf": [{"$ref": "#/$defs/A"}, {"oneOf": [{"allOf": [{"enum": ["b"]}]}]}]}},
-        "$defs": {"A": {"type": "object", "properties": {"c": {"type": "string"}}}},
+        "properties": {"a": {"anyOf": [{"$ref": "#/$defs/A"}, {"oneOf": [{"allOf": [{"const": "b"}]}]}]}},
+        "$defs": {"A": {"additionalProperties": {"prefixItems": [{"properties": {"c": {"type": "string"}}}]}}},
         "anyOf": [{"properties": {"d": {"type": "string"}}}],
     },
 )
 
 
 class SchemaFitter:
-    """`render` writes the template's prompt for one tool, or nothing if the template refuses it."""
+    """`render` writes the template's prompt for one tool, or nothing if the template refuses it.
 
-    def __init__(self, render: Callable[[Tool], str]) -> None:
+    Only a schema with one of the `suspects` in its JSON is tried.
+    """
+
+    def __init__(self, render: Callable[[Tool], str], suspects: Sequence[str] = _RARELY_KNOWN) -> None:
         self._render = render
+        self._suspects = suspects
         self._forms: dict[bytes, _Form] = {}  # by the digest of a schema
 
     def fit(self, tools: Sequence[Tool]) -> Sequence[Tool]:
@@ -63,7 +70,7 @@ class SchemaFitter:
 
     def _fit(self, tool: Tool, simplifier: Simplifier) -> Tool:
         spelled = compact_json(tool.parameters)
-        if not any(keyword in spelled for keyword in _INDIRECT):
+        if not any(keyword in spelled for keyword in self._suspects):
             return tool
         parameters = _without_null_options(simplifier.plain(tool.parameters))
         parameters = {key: value for key, value in parameters.items() if key not in _DEFINITIONS}
@@ -82,7 +89,7 @@ class SchemaFitter:
         form = "described"
         if self._shows_all(tool):
             form = "as_sent"
-        elif self._shows_all(plain):
+        elif REFERENCE not in compact_json(plain.parameters) and self._shows_all(plain):
             form = "plain"
         if len(self._forms) >= _MOST_REMEMBERED:
             self._forms.clear()
@@ -96,9 +103,9 @@ class SchemaFitter:
 
 
 class _Tagger:
-    """Puts a word that occurs nowhere else in the place of each field's name and of each listed string."""
+    """Puts a word that occurs nowhere else in the place of each field's name and of each listed value."""
 
-    WORD = re.compile(r"zq\d+qz")
+    WORD = re.compile(r"zq\d+qz|90817\d+71809")
 
     def __init__(self) -> None:
         self.words: set[str] = set()
@@ -113,17 +120,40 @@ class _Tagger:
 
     def _tagged_member(self, keyword: str, value: Any) -> Any:
         if keyword == "properties" and isinstance(value, dict):
-            return {self._word(): self.tagged(member) for member in value.values()}
+            return dict(self._tagged_field(name, member) for name, member in value.items())
+        if keyword in ("anyOf", "oneOf") and isinstance(value, list):
+            return [self._tagged_option(option) for option in value]
         if keyword == "enum" and isinstance(value, list):
-            return [self._word() if isinstance(option, str) else option for option in value]
-        if keyword == "const" and isinstance(value, str):
-            return self._word()
+            return [self._tagged_value(option) for option in value]
+        if keyword == "const":
+            return self._tagged_value(value)
         if keyword in ("default", "examples"):
             return value
         return self.tagged(value)
 
-    def _word(self) -> str:
-        word = f"zq{next(self._numbers)}qz"
+    def _tagged_field(self, name: str, schema: Any) -> tuple[str, Any]:
+        if name in _KEYWORDS and isinstance(schema, dict):
+            return name, self.tagged(schema) | {"description": self._word()}
+        return self._word(), self.tagged(schema)
+
+    def _tagged_option(self, option: Any) -> Any:
+        """An option that is only a type gets a word too, or nothing would show that it was left out."""
+        words_before = len(self.words)
+        tagged = self.tagged(option)
+        is_bare = len(self.words) == words_before and isinstance(option, dict) and "$ref" not in option
+        if is_bare and option.get("type") != "null":
+            return {"type": "string", "enum": [self._word()]}
+        return tagged
+
+    def _tagged_value(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._word()
+        if type(value) in (int, float):
+            return int(self._word("90817{}71809"))
+        return value
+
+    def _word(self, pattern: str = "zq{}qz") -> str:
+        word = pattern.format(next(self._numbers))
         self.words.add(word)
         return word
 
