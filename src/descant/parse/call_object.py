@@ -8,8 +8,8 @@ from descant.core.surrogates import SURROGATES, TRUNCATED, without_surrogates
 from descant.parse.arguments import ArgumentPhrases, Arguments
 from descant.parse.blocks import Blocks
 from descant.parse.bracketed import LiteralReader
-from descant.parse.call_phrases import Head
 from descant.parse.choices import Alternatives, Found, Kind, Option
+from descant.parse.head_phrases import Head
 from descant.parse.loose import QUOTE, spaced
 from descant.parse.phrases import SPACE, ahead, chars, exact, field, maybe, one_of, seq
 from descant.parse.scanner import DISCARD, Scanner, Sink, Step

@@ -8,8 +8,9 @@ from descant.core.events import Repair
 from descant.parse.arguments import Arguments
 from descant.parse.blocks import Blocks
 from descant.parse.call_object import CallObject
-from descant.parse.call_phrases import CallPhrases, Head
+from descant.parse.call_phrases import CallPhrases
 from descant.parse.choices import Found, Kind
+from descant.parse.head_phrases import Head
 from descant.parse.scanner import Scanner, Step
 from descant.parse.toolset import Name, Toolset
 

@@ -131,31 +131,37 @@ class CallGate:
         return _deltas(text)
 
     def _end_call(self, end: ev.CallEnd) -> list[ev.Event]:
-        name = self._start.name
-        arguments = "".join(self._arguments)
-        flaw = None
-        if end.status != "truncated":
-            flaw = self._rules.of_arguments(name, arguments, end.status, held=self._held and self._must_be_whole)
+        verdict, flaw = self._judge(end)
+        self.verdicts[self._start.index] = verdict
         breaks_schema = flaw is not None and end.status != "invalid"
-        if flaw and breaks_schema and not flaw.is_fatal and self._held:
-            shorter = self._rules.without_empty_options(name, arguments)
-            if shorter:
-                self._arguments = [shorter]
-                end = ev.CallEnd("repaired", (*end.repairs, "null"))
-                flaw = None
-                breaks_schema = False
-        if flaw:
-            end = ev.CallEnd("invalid")
-        self.verdicts[self._start.index] = end
         if flaw and breaks_schema and self._must_be_whole:
             flaw = flaw._replace(is_fatal=True)  # as text it would end the agent's turn without a word
         self._react(flaw)
         if self.bad_call:
             return []
+        return self._send_end(verdict, breaks_schema=breaks_schema)
+
+    def _judge(self, end: ev.CallEnd) -> tuple[ev.CallEnd, Flaw | None]:
+        """Give the verdict on a call that has ended, and its flaw if it has one."""
+        if end.status == "truncated":
+            return end, None
+        name = self._start.name
+        arguments = "".join(self._arguments)
+        flaw = self._rules.of_arguments(name, arguments, end.status, held=self._held and self._must_be_whole)
+        if flaw is None:
+            return end, None
+        may_mend = self._held and end.status != "invalid" and not flaw.is_fatal
+        if may_mend and (shorter := self._rules.without_empty_options(name, arguments)):
+            self._arguments = [shorter]
+            return ev.CallEnd("repaired", (*end.repairs, "null")), None
+        return ev.CallEnd("invalid"), flaw
+
+    def _send_end(self, end: ev.CallEnd, *, breaks_schema: bool) -> list[ev.Event]:
         if self._must_be_whole and end.status == "truncated":
             return []
         if self._must_be_whole and end.status == "invalid":
-            return [ev.TextStart(), ev.TextDelta(f"{name}({arguments})"), ev.TextEnd()]
+            as_text = f"{self._start.name}({''.join(self._arguments)})"
+            return [ev.TextStart(), ev.TextDelta(as_text), ev.TextEnd()]
 
         passed = self._stream() if self._held else []
         brace = self._brace
