@@ -64,6 +64,11 @@ class Rerun:
         self._batch_size = batch_size
         self.turns = [turn for choice in range(len(recorded.choices)) for turn in self._turns_of(choice)]
 
+    @property
+    def is_streamed(self) -> bool:
+        """Whether the client got events, and not one body."""
+        return self.request.stream and self.trace.status == 200
+
     def parser(self, start: TurnStart) -> Parser:
         return Parser(self.format, self.conversation.tools, start=start, tokens=self.tokens)
 

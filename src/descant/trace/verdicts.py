@@ -70,10 +70,14 @@ class Judge:
         if not sent and follows_a_call and self._generation.rules.loop_limit:
             limit = self._generation.rules.loop_limit
             return Verdict(number, "dropped", f"the model repeated this call more often than --loop-limit {limit}")
+        if not sent and turn.reply:
+            return Verdict(number, "dropped", "the turn had already been ended, by a stop string or a bad call")
         return Verdict(number, "repaired" if call.status == "repaired" else "ok")
 
     def _on_text(self, number: int, block: layout.Block, turn: layout.Turn) -> Iterator[Verdict]:
         leaks = list(self._markup.leaks(block.text, self._generation.vocabulary.controls))
+        if turn.reply:  # a stop string may have ended the text before them
+            leaks = [leak for leak in leaks if leak.marker in turn.reply.content]
         openers = [leak for leak in leaks if leak.opens_call and self._names]
         is_cut = block.status == "truncated"
         if is_cut and openers and all(leak.precedes_name for leak in leaks if leak.at >= openers[-1].at):

@@ -45,6 +45,12 @@ def facts(trace: layout.Trace, rerun: Rerun | None) -> dict[str, str]:
     return known | {"format": rerun.format.name, "tokens": tokens}
 
 
+def left_out(request: layout.Request) -> dict[str, str]:
+    """Name what the request held that did not reach the model."""
+    names = {"Ignored fields": request.ignored, "Skipped tools": request.skipped_tools}
+    return {title: ", ".join(found) for title, found in names.items() if found}
+
+
 def verdict(rerun: Rerun | None, differences: int) -> str:
     if rerun is None:
         return "The request was refused before it reached the engine, so there are no tokens to replay."

@@ -1,115 +1,149 @@
-"""All that the page shows, as the JSON that its script reads."""
+"""All that the page shows of one trace, as the JSON that its script reads."""
 
-import codecs
-from collections.abc import Sequence
-from itertools import islice
+import json
+from itertools import accumulate
+from typing import Any
 
 import msgspec
+from msgspec.structs import asdict
 
 from descant.core import events as ev
 from descant.core.conversation import JsonObject
-from descant.core.tokens import TokenTable
-from descant.trace import convert
-from descant.trace.page.frames import Wire, wire_of
-from descant.trace.page.origins import Origin, origins
+from descant.trace import layout
+from descant.trace.cards import Card, cards_of
+from descant.trace.page.frames import Cause, wire_of
+from descant.trace.page.history import history_of, mcp_server_of
+from descant.trace.page.images import Album, without_long_runs
+from descant.trace.page.tokens import TurnTokens, texts_of
 from descant.trace.replay_file import Replay
 from descant.trace.rerun import Rerun, RerunTurn
-from descant.trace.wording import error_title, facts, verdict
+from descant.trace.wording import error_title, facts, left_out, verdict
+
+_EXCERPT = 240  # characters of a card's text
 
 
 def page_data(replay: Replay) -> JsonObject:
     trace = replay.trace
     rerun = replay.rerun
-    summary = {
+    album = Album()
+    resolved = trace.request.resolved
+    data = {
         "facts": facts(trace, rerun),
         "verdict": verdict(rerun, len(replay.differences)),
         "differences": replay.differences,
         "error": replay.error and error_title(replay.error),
-        "request": _indented(trace.request.body),
+        "leftOut": left_out(trace.request),
+        "request": _request(trace.request, album),
+        "stored": _indented(album.without_base64(resolved.history)) if resolved and resolved.history else None,
+        "history": history_of(trace, album),
     }
-    if rerun is None:
-        return summary
-    wire = wire_of(rerun, replay.error)
-    vocabulary = rerun.recorded.vocabulary
-    return summary | {
+    if rerun:
+        data |= _generation(rerun, replay.error, album)
+    return data | {"pictures": album.pictures}
+
+
+def _request(request: layout.Request, album: Album) -> JsonObject:
+    unreadable = request.unreadable
+    if unreadable is None:
+        return {"parts": [_indented(album.without_base64(request.body))], "note": "as the client sent it"}
+    note = f"{unreadable.size:,} bytes that could not be read"
+    if unreadable.shortened:
+        note += ", of which this is the start"
+    parts = [unreadable.text] if unreadable.shortened else _around_its_error(unreadable.text)
+    return {"parts": list(map(without_long_runs, parts)), "note": note, "open": True}
+
+
+def _around_its_error(text: str) -> list[str]:
+    """Cut broken JSON into what comes before its first error, the character at fault, and the rest."""
+    try:
+        json.loads(text, parse_int=str)
+    except json.JSONDecodeError as error:
+        return [text[: error.pos], text[error.pos : error.pos + 1], text[error.pos + 1 :]]
+    except RecursionError:
+        pass
+    return [text]
+
+
+def _generation(rerun: Rerun, error: layout.Error | None, album: Album) -> JsonObject:
+    wire = wire_of(rerun, error)
+    recorded = rerun.recorded
+    vocabulary = recorded.vocabulary
+    tokens = [TurnTokens(rerun, each) for each in rerun.turns]
+    turns = [_turn(each, own, cards_of(rerun, each, error)) for each, own in zip(rerun.turns, tokens, strict=True)]
+    images = {image.stop - 1: _picture_of(image, album) for image in recorded.images}
+    return {
         "controls": list(vocabulary.controls.values()),
         "bytes": {token: piece for token, piece in vocabulary.pieces.items() if not isinstance(piece, str)},
-        "prompt": {"ids": rerun.recorded.prompt_ids, "texts": _texts(rerun.recorded.prompt_ids, rerun.tokens)},
-        "choices": [_turn(rerun, index, wire) for index in range(len(rerun.turns))],
+        "prompt": {"ids": recorded.prompt_ids, "texts": texts_of(recorded.prompt_ids, rerun.tokens), "images": images},
+        "choices": turns,
         "frames": wire.frames,
-        "streamed": rerun.request.stream and trace.status == 200,
+        "links": [cause and _link(cause, tokens[cause.turn]) for cause in wire.causes],
+        "streamed": rerun.is_streamed,
         "reply": _indented(wire.whole) if wire.whole else None,
     }
 
 
-def _turn(rerun: Rerun, index: int, wire: Wire) -> JsonObject:
-    each = rerun.turns[index]
-    ids: list[int] = []
-    batches = []
-    for number, moment in enumerate(each.moments):
-        batches.append(
-            {
-                "start": len(ids),
-                "size": len(moment.step.batch.ids),
-                "at": moment.step.at,
-                "forced": moment.step.forced,
-                "parsed": moment.parsed,
-                "frames": wire.spans.get((index, number), (0, 0)),
-            }
-        )
-        ids += moment.step.batch.ids
+def _picture_of(image: layout.PromptImage, album: Album) -> int | None:
+    return album.add(image.base64) if image.base64 else album.number_of(image.digest)
+
+
+def _turn(each: RerunTurn, tokens: TurnTokens, cards: list[Card]) -> JsonObject:
+    steps = [moment.step for moment in each.moments]
+    starts = accumulate((len(step.batch.ids) for step in steps), initial=0)
+    batches = [
+        {"start": start, "size": len(step.batch.ids), "at": step.at, "forced": step.forced}
+        for start, step in zip(starts, steps, strict=False)
+    ]
     reply = each.reply
+    outcome = each.turn.outcome
     return {
         "title": each.title,
-        "ids": ids,
-        "texts": _texts(ids, rerun.tokens),
-        "origins": _by_batch(each, _origins(rerun, each)),
+        "ids": tokens.ids,
+        "texts": tokens.texts,
+        "origins": [(origin.role, origin.block, origin.released_by) for origin in tokens.origins],
+        "parsed": tokens.parsed,
         "batches": batches,
-        "blocks": convert.save_events(each.turn.parsed),
+        "cards": [_card(card, each, tokens) for card in cards],
         "finish": reply and reply.finish_reason,
+        "triedAgain": bool(outcome and outcome.bad_call),
     }
 
 
-def _origins(rerun: Rerun, each: RerunTurn) -> list[Origin]:
-    """Read once more, a token at a time, which shows exactly when each event appears."""
-    parser = rerun.parser(each.start)
-    tokens = rerun.tokens
-    ids = each.turn.output_ids
-    released = [parser.feed_tokens((token,)) for token in ids]
-    match each.turn.parsed[-1:]:
-        case [ev.Finish(reason="length")]:
-            released.append(parser.finish("length"))
-        case [ev.Finish()]:
-            released.append(parser.finish("stop"))
-    controls = {*tokens.controls.values(), *tokens.stop_ids}
-    return origins(_texts(ids, tokens), [token in controls for token in ids], released)
+def _card(card: Card, each: RerunTurn, tokens: TurnTokens) -> JsonObject:
+    """`token` is the one to select for a card: where its problem lies, or else its name."""
+    text = ""
+    place = tokens.last
+    if card.block is not None:
+        text = each.blocks[card.block].text
+        place = tokens.of_name(card.block)
+    if card.block is not None and card.at is not None:
+        place = tokens.of_characters(card.block, range(card.at, card.at + 1))[-1:]
+    if not card.name:
+        text = text[card.at :]
+    excerpt = text[:_EXCERPT] + "…" * (len(text) > _EXCERPT)
+    shown = {"title": card.title, "text": excerpt, "token": place.start, "server": mcp_server_of(card.name)}
+    return asdict(card) | shown
 
 
-def _by_batch(each: RerunTurn, found: list[Origin]) -> list[Origin]:
-    """Give an origin for every token that arrived, in which `released_by` is a batch and no longer a token."""
-    moments = list(enumerate(each.moments))
-    batch_of = [number for number, moment in moments for _ in range(moment.read)]
-    batch_of_finish = max((number for number, moment in moments if moment.parsed), default=0)
-    batch_of.append(batch_of_finish)
+def _link(cause: Cause, tokens: TurnTokens) -> tuple[int, int | None, int, int, bool, float]:
+    """Give a frame's turn, its block, its first token and the one after its last, whether it is news, and its time.
 
-    remaining = iter(found)
-    placed = []
-    for number, moment in moments:
-        for role, block, token in islice(remaining, moment.read):
-            if token is None:
-                placed.append(Origin(role, block, number))
-            else:
-                placed.append(Origin(role, block, batch_of[token]))
-        unread = len(moment.step.batch.ids) - moment.read
-        placed += [Origin("unread", None, number)] * unread
-    return placed
-
-
-def _texts(ids: Sequence[int], tokens: TokenTable) -> list[str]:
-    """Decode each token. A character that is split between tokens belongs to the last of them."""
-    decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    return [decoder.decode(tokens.pieces[token], place == len(ids)) for place, token in enumerate(ids, 1)]
+    A frame is news if it is the first to carry its tokens. Others only open or close their block, or repeat it.
+    """
+    block, characters = cause.source
+    is_news = isinstance(cause.event, (ev.CallStart, ev.Finish, *ev.DELTAS))
+    if block is None:
+        span = tokens.last
+    elif characters is not None:
+        span = tokens.of_characters(block, characters)
+    elif isinstance(cause.event, ev.CallStart):
+        span = tokens.of_name(block)
+    elif isinstance(cause.event, ev.ReasoningStart | ev.TextStart):
+        span = tokens.of_block(block)[:1]
+    else:
+        span = tokens.of_block(block)
+    return cause.turn, block, span.start, span.stop, is_news, cause.at
 
 
-def _indented(value: JsonObject) -> str:
+def _indented(value: Any) -> str:
     return msgspec.json.format(msgspec.json.encode(value)).decode()

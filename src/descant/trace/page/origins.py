@@ -12,11 +12,11 @@ from itertools import accumulate
 from typing import Literal, NamedTuple
 
 from descant.core import events as ev
+from descant.trace.passage import STARTS
 
 Role = Literal["reasoning", "text", "name", "arguments", "markup", "held", "unread"]
 
 _ROLES: dict[type, Role] = {ev.ReasoningDelta: "reasoning", ev.TextDelta: "text", ev.ArgumentsDelta: "arguments"}
-_STARTS = (ev.ReasoningStart, ev.TextStart, ev.CallStart)
 _BETWEEN_QUOTES = re.compile(r'(?:[^"\\]|\\.)+', re.DOTALL)
 _WORD = re.compile(r"[\w.+-]+")
 _MOST_MARKUP = 1024  # characters between two pieces of content; this keeps the search linear
@@ -26,16 +26,32 @@ class Origin(NamedTuple):
     role: Role
     block: int | None = None
     released_by: int | None = None  # the token on which its event appeared; one past the last for the finish
+    start: int = 0  # the characters of its block's text that it spells
+    stop: int = 0
 
 
 def origins(texts: Sequence[str], controls: Sequence[bool], released: Sequence[list[ev.Event]]) -> list[Origin]:
     """Find each token's origin. `released` has the events of each token, and then those of any finish."""
     search = _Search(texts, controls)
-    blocks = 0
+    block = -1
+    length = 0
+    call_ended = -1
     for token, events in enumerate(released):
-        blocks += sum(isinstance(event, _STARTS) for event in events)
-        search.place(events, token, blocks - 1)
-    return search.result(finished=len(released) > len(texts))
+        sought = []
+        for event in events:
+            if isinstance(event, STARTS):
+                block += 1
+                length = 0
+            if isinstance(event, ev.CallStart):
+                sought.append((event.name, Origin("name", block, token)))
+            elif isinstance(event, ev.Delta):
+                sought.append((event.text, Origin(_ROLES[type(event)], block, token, length, length + len(event.text))))
+                length += len(event.text)
+        search.place(sought, token)
+        if events and isinstance(events[-1], ev.CallEnd):
+            call_ended = token
+    finished = len(released) > len(texts)
+    return search.result(finished=finished or call_ended == len(texts) - 1)
 
 
 class _Search:
@@ -50,21 +66,17 @@ class _Search:
         self._high = 0
         self._limit = 0
 
-    def place(self, events: list[ev.Event], token: int, block: int) -> None:
+    def place(self, sought: list[tuple[str, Origin]], token: int) -> None:
         """Place a token's events, the last first, since content is nearer to the end than markup that looks like it."""
         self._low = self._settled
         self._high = self._starts[min(token + 1, len(self._found))]
         self._limit = self._high
-        for event in reversed(events):
-            if isinstance(event, ev.CallStart):
-                name = Origin("name", block, token)
-                if not self._claim(event.name, name):  # it may come after its arguments
-                    self._limit = self._high
-                    self._claim(event.name, name)
-            elif isinstance(event, ev.Delta):
-                self._claim_delta(event.text, Origin(_ROLES[type(event)], block, token))
-            if isinstance(event, _STARTS):
-                block -= 1
+        for text, origin in reversed(sought):
+            if origin.role != "name":
+                self._claim_delta(text, origin)
+            elif not self._claim(text, origin):  # it may come after its arguments
+                self._limit = self._high
+                self._claim(text, origin)
 
     def result(self, *, finished: bool) -> list[Origin]:
         found = self._found
@@ -84,10 +96,11 @@ class _Search:
     def _claim_delta(self, text: str, origin: Origin) -> None:
         if self._claim(text, origin):
             return
-        for fragment in reversed(list(_fragments(text))):
-            if not self._claim(fragment, origin):
+        for fragment, start, stop in reversed(list(_fragments(text))):
+            part = origin._replace(start=origin.start + start, stop=origin.start + stop)
+            if not self._claim(fragment, part):
                 for word in reversed(_WORD.findall(fragment)):
-                    self._claim(word, origin)
+                    self._claim(word, part)
 
     def _claim(self, text: str, origin: Origin) -> bool:
         """Give `origin` to the tokens that spell `text`, and say whether any were found."""
@@ -98,7 +111,13 @@ class _Search:
             return False
         end = start + len(text)
         for token in range(self._token_at(start), self._token_at(end - 1) + 1):
-            self._found[token] = self._found[token] or origin
+            share = origin
+            if origin.stop - origin.start == len(text):  # spelt as it stands, so each token's own part is known
+                shift = origin.start - start
+                low = max(self._starts[token], start)
+                high = min(self._starts[token + 1], end)
+                share = origin._replace(start=low + shift, stop=high + shift)
+            self._found[token] = _joined(self._found[token], share)
         self._settled = max(self._settled, end)
         self._limit = start
         return True
@@ -126,12 +145,21 @@ class _Search:
         return bisect_right(self._starts, place) - 1
 
 
-def _fragments(arguments: str) -> Iterator[str]:
-    """Yield the keys and values in a piece of JSON, as a model writes them in a syntax without escapes."""
-    parts = _BETWEEN_QUOTES.findall(arguments)
+def _joined(earlier: Origin | None, origin: Origin) -> Origin:
+    """A token keeps the first role that it is given, but may spell more than one delta of that block."""
+    if earlier is None:
+        return origin
+    if (earlier.role, earlier.block) != (origin.role, origin.block):
+        return earlier
+    return earlier._replace(start=min(earlier.start, origin.start), stop=max(earlier.stop, origin.stop))
+
+
+def _fragments(arguments: str) -> Iterator[tuple[str, int, int]]:
+    """Yield the keys and values in a piece of JSON, as a model writes them without escapes, each with its place."""
+    parts = list(_BETWEEN_QUOTES.finditer(arguments))
     for part in parts:
-        if len(parts) == 1 or part.strip(" {}[],:"):
+        if len(parts) == 1 or part[0].strip(" {}[],:"):
             try:
-                yield json.loads(f'"{part}"', strict=False)
+                yield json.loads(f'"{part[0]}"', strict=False), *part.span()
             except ValueError:
-                yield part
+                yield part[0], *part.span()

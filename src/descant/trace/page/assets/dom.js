@@ -18,6 +18,13 @@ const definition = (term, ...value) => [element("dt", "", term), element("dd", "
 const HIDDEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff]/g;
 const visible = (text) => text.replace(HIDDEN, (found) => `\\u${found.charCodeAt(0).toString(16).padStart(4, "0")}`);
 
+// Reads the data in one of the page's script elements.
+async function unpack(id) {
+  const text = atob(byId(id).textContent);
+  const bytes = new Uint8Array(text.length).map((_, i) => text.charCodeAt(i));
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+}
+
 // `moves` maps a key to a function.
 function onKeys(node, moves) {
   node.addEventListener("keydown", (event) => {

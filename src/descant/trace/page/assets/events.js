@@ -5,7 +5,7 @@ const ROUTINE = new Set(["type", "sequence_number", "item_id", "output_index", "
 
 class EventList {
   constructor(frames, onSelect) {
-    Object.assign(this, { frames, node: byId("events"), lit: [0, 0], selected: null });
+    Object.assign(this, { frames, node: byId("events"), lit: new Set(), selected: null });
     this.rows = this.node.firstElementChild;
     this.rows.style.height = `${frames.length * ROW}px`;
     const choose = (index) => index >= 0 && index < frames.length && onSelect(index);
@@ -20,9 +20,9 @@ class EventList {
     new ResizeObserver(() => this.draw()).observe(this.node);
   }
 
-  // Lights the frames from `first` up to `end`, and shows one of them in full.
-  show([first, end], selected = first < end ? first : null) {
-    Object.assign(this, { lit: [first, end], selected });
+  // Lights some frames, and shows one of them in full.
+  show(lit, selected) {
+    Object.assign(this, { lit: new Set(lit), selected });
     Object.assign(byId("frame"), { hidden: false, textContent: selected === null ? "" : inFull(this.frames[selected]) });
     const top = selected * ROW - this.node.scrollTop;
     if (selected !== null && (top < 0 || top + ROW > this.node.clientHeight)) {
@@ -40,7 +40,7 @@ class EventList {
   row(index) {
     const [name, gist] = inBrief(this.frames[index]);
     const row = element("div", "event", note(index + 1), element("b", "", name), shortened(gist, 200));
-    row.classList.toggle("lit", index >= this.lit[0] && index < this.lit[1]);
+    row.classList.toggle("lit", this.lit.has(index));
     Object.assign(row, { role: "option", ariaSelected: String(index === this.selected) });
     row.dataset.index = index;
     row.style.top = `${index * ROW}px`;
@@ -64,7 +64,7 @@ function inBrief(frame) {
   if (typeof data === "string") return [data, ""];
   if (data.choices?.length) {
     const { index, delta, finish_reason } = data.choices[0];
-    const news = finish_reason ? { finish_reason } : (delta.tool_calls?.[0].function ?? delta);
+    const news = finish_reason ? { finish_reason } : (delta.tool_calls?.[0].function ?? delta.tool_calls?.[0].custom ?? delta);
     return [index ? `chunk[${index}]` : "chunk", JSON.stringify(news)];
   }
   const rest = Object.fromEntries(Object.entries(data).filter(([key]) => !ROUTINE.has(key)));
