@@ -13,6 +13,7 @@ from descant.cli.parse import parse
 from descant.cli.render import render
 from descant.cli.replay import replay
 from descant.cli.serve import serve
+from descant.cli.traces import traces
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -22,7 +23,7 @@ app = typer.Typer(
 )
 app.command()(demo)
 app.command(context_settings={"auto_envvar_prefix": "DESCANT"})(serve)
-for command in (connect, parse, render, formats, replay, check):
+for command in (connect, parse, render, formats, traces, replay, check):
     app.command()(command)
 
 
