@@ -11,6 +11,16 @@ from tests.support.server import Site, settings_for_tests, wait_for
 
 SAMPLE = Path(__file__).with_name("version-1.trace.json")
 CALL = '<tool_call>\n{"name": "get_weather", "arguments": {"city": "Oslo"}}\n</tool_call>'
+MARKUP = (
+    "</script><script>document.title='ran'</script><img src=absent.png onerror=document.title='ran'><!-- &amp; $data"
+)
+GRANITE_TRACES = Path(__file__).with_name("granite")  # from Granite 4.0 350M on llama-server
+SEEING = """
+{%- for message in messages %}<|im_start|>{{ message.role }}
+{% if message.content is string %}{{ message.content }}{% else %}{% for part in message.content or [] %}
+{{- part.text if part.type == 'text' else '<|image|>' }}{% endfor %}{% endif %}<|im_end|>
+{% endfor %}<|im_start|>assistant
+"""
 
 
 class Studio(Site):

@@ -16,7 +16,7 @@ from tests.trace.recording import CALL
 def by_role(texts, found):
     roles = defaultdict(str)
     for text, origin in zip(texts, found, strict=True):
-        roles[origin.role] += text
+        roles[origin[0]] += text
     return roles
 
 

@@ -1,7 +1,6 @@
-"""Whatever a real server did, its trace does again: at any batching, and down to the bytes of the stream."""
+"""Whatever a real server did, its trace does again: at any batching, and down to the ids and times in the stream."""
 
 import json
-import re
 
 import pytest
 
@@ -20,7 +19,6 @@ from tests.support.small_models import small_model
 from tests.trace.recording import CALL, Studio, studio_of
 
 FULL = f"<think>\nÜber 東京 🦜\n</think>\n\nOne moment.\n{CALL}\n{CALL}"
-MINTED = re.compile(r'[0-9a-f]{24,}|dsc1\.[\w=-]+|(?<="created":)\d+|(?<=ted_at":)\d+')
 
 
 def reproduced(path, answer=None):
@@ -32,7 +30,7 @@ def reproduced(path, answer=None):
     assert replay.error == replay.trace.error
     if answer:
         stream = "".join(f"{frame}\n\n" for frame in wire_of(replay.rerun, replay.error).frames)
-        assert MINTED.sub("", stream) == MINTED.sub("", answer.body.decode())
+        assert stream == answer.body.decode()
     return replay
 
 
@@ -58,7 +56,7 @@ def test_a_turn_with_characters_split_between_tokens(studio, api, size):
 def test_a_reply_that_is_not_streamed(studio, api):
     answer, path = studio.play(FULL, batch_size=5).record(api, request_for(api))
     whole = wire_of(reproduced(path).rerun, None).whole
-    assert MINTED.sub("", encode(whole).decode()) == MINTED.sub("", answer.body.decode())
+    assert encode(whole) == answer.body
 
 
 def test_other_batching_is_really_used(studio):
@@ -181,7 +179,8 @@ def test_an_engine_that_fails_inside_a_call(studio, api, monkeypatch):
 
     monkeypatch.setattr(studio, "generate", generate)
     text = report(streamed(studio, api))
-    assert 'call get_weather: open\n  {"city": "Os\ufffd\nfinish: none\n' in text
+    assert 'call get_weather: unfinished\n  {"city": "Os\ufffd\n! the turn broke off inside this call\n' in text
+    assert "! The client got its start, and never its end.\nfinish: none\n" in text
     assert "error: 502 engine_error: out of memory" in text
 
 
