@@ -135,6 +135,19 @@ def test_each_event_is_linked_to_the_tokens_that_it_carries(studio, api, size):
     assert "".join(said) == "So.Now 東京." + "".join(f'get_weather{{"city": "{c}"}}' for c in ("Oslo", "Rome", "Kyiv"))
 
 
+def test_reported_token_ids_are_linked_to_their_tokens(studio):
+    body = request_for("chat", stream=True, return_token_ids=True)
+    answer, path = studio.play(f"Now.\n{CALL}", batch_size=9).record("chat", body)
+    data = page_data(replay_file(path))
+    [turn] = data["choices"]
+    reported = [
+        (event["choices"][0].get("token_ids"), link) for event, link in zip(answer.events, data["links"], strict=False)
+    ]
+    linked = [(ids, turn["ids"][link[2] : link[3]]) for ids, link in reported if ids]
+    assert [token for ids, _ in linked for token in ids] == turn["ids"]
+    assert all(ids == spanned for ids, spanned in linked)
+
+
 def test_an_older_trace_shows_its_calls_ids_and_makes_up_no_others():
     replay = replay_file(SAMPLE)
     whole = {key: json.loads(bytes(value)) for key, value in wire_of(replay.rerun, None).whole.items()}

@@ -15,14 +15,16 @@ ENDS = (ev.ReasoningEnd, ev.TextEnd, ev.CallEnd)
 
 
 class Source(NamedTuple):
-    block: int | None  # none for the finish
+    block: int | None  # none for an event that belongs to no block, such as the finish
     characters: range | None = None  # of the block's text, for a delta that repeats them
+    tokens: range | None = None  # among those that the turn read, for an event that reports their ids
 
 
 def sources(passed: Sequence[ev.Event], blocks: Sequence[layout.Block]) -> Iterator[Source]:
     """Yield the source of each of a turn's events."""
     number = -1
     offset = 0
+    reported = 0
     for place, event in enumerate(passed):
         if isinstance(event, STARTS):
             following = passed[place + 1 : place + 3]  # log probabilities may come before the first delta
@@ -34,6 +36,9 @@ def sources(passed: Sequence[ev.Event], blocks: Sequence[layout.Block]) -> Itera
             offset += len(event.text)
         elif isinstance(event, (*STARTS, *ev.DELTAS, *ENDS)):
             yield Source(number)
+        elif isinstance(event, ev.Tokens):
+            yield Source(None, tokens=range(reported, reported + len(event.ids)))
+            reported += len(event.ids)
         else:
             yield Source(None)
 

@@ -130,9 +130,11 @@ def _link(cause: Cause, tokens: TurnTokens) -> tuple[int, int | None, int, int, 
 
     A frame is news if it is the first to carry its tokens. Others only open or close their block, or repeat it.
     """
-    block, characters = cause.source
+    block, characters, reported = cause.source
     is_news = isinstance(cause.event, (ev.CallStart, ev.Finish, *ev.DELTAS))
-    if block is None:
+    if reported is not None:
+        span = tokens.of_read(reported)
+    elif block is None:
         span = tokens.last
     elif characters is not None:
         span = tokens.of_characters(block, characters)

@@ -33,6 +33,9 @@ class TurnTokens:
         """The token that ended the turn."""
         return range(self._read[-1], self._read[-1] + 1) if self._read else range(0)
 
+    def of_read(self, read: range) -> range:
+        return _span(self._read[read.start : read.stop])
+
     def of_block(self, block: int) -> range:
         return _span(self._of_block[block]) or self._that_freed(block, 0)
 

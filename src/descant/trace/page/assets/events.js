@@ -63,7 +63,8 @@ function inBrief(frame) {
   const data = payload(frame);
   if (typeof data === "string") return [data, ""];
   if (data.choices?.length) {
-    const { index, delta, finish_reason } = data.choices[0];
+    const { index, delta, finish_reason, token_ids } = data.choices[0];
+    if (token_ids) return [index ? `chunk[${index}]` : "chunk", JSON.stringify({ token_ids })];
     const news = finish_reason ? { finish_reason } : (delta.tool_calls?.[0].function ?? delta.tool_calls?.[0].custom ?? delta);
     return [index ? `chunk[${index}]` : "chunk", JSON.stringify(news)];
   }

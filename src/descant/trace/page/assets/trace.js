@@ -75,7 +75,7 @@ function linksOf(data) {
 
 // The links of the events that carry a token. The one in which the client first saw it comes first.
 function carriersOf(links, turn, index) {
-  const isInside = (link) => link.end - link.first === 1 || link.block === turn.origins[index][1];
+  const isInside = (link) => link.end - link.first === 1 || [null, turn.origins[index][1]].includes(link.block);
   const carriers = links.filter((link) => link?.turn === turn && link.first <= index && index < link.end && isInside(link));
   return carriers.sort((one, other) => other.isNews - one.isNews);
 }
