@@ -160,8 +160,9 @@ def test_of_100_000_tokens_only_those_in_view_are_drawn(show, studio):
     assert page.locator("*").count() < 10_000
 
 
-@pytest.mark.parametrize("api", APIS)
-def test_a_batch_that_spans_calls(show, studio, api):
+def test_a_batch_that_spans_calls(show, studio):
+    """On Responses a call's first frames close the text before it. test_faults.py has the links on every API."""
+    api = "responses"
     calls = "\n".join(hermes_call(f'{{"city": "{city}"}}') for city in ("Oslo", "Rome", "Kyiv"))
     page = show(studio.play(f"Now.\n{calls}", batch_size="all").record(api, request_for(api, stream=True))[1])
     page.locator("#choices .call").first.click()
