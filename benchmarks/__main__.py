@@ -7,6 +7,8 @@ streaming     the server's CPU for a token, beside a bare relay
 set-up        the server's CPU for a small request, beside vLLM
 further-turn  rendering one more turn of a long conversation, beside transformers
 stalls        how long other streams wait meanwhile
+rollout       adding a turn to a long rollout, beside transformers
+screenshots   a further turn of a conversation with 20 screenshots, beside decoding its JSON
 crowd         1,000 streams at once, and memory over 20,000 requests
 limits        time and memory at ten times the usual size of a request, and past each limit
 imports       `import descant`, beside importing vLLM's parser
@@ -21,7 +23,7 @@ from functools import partial
 
 from benchmarks import imports, peers
 from benchmarks.parsers import growth
-from benchmarks.server import api_growth, crowd, limits, set_up, stalls, streaming
+from benchmarks.server import api_growth, crowd, limits, screenshots, set_up, stalls, streaming
 from benchmarks.server.bench import on_bench
 
 
@@ -40,6 +42,8 @@ def main() -> None:
         "set-up": partial(on_bench, set_up.report),
         "further-turn": partial(peers.run, "-m", "benchmarks.further_turn"),
         "stalls": partial(on_bench, stalls.report),
+        "rollout": partial(peers.run, "-m", "benchmarks.rollout"),
+        "screenshots": partial(on_bench, screenshots.report, screenshots.smolvlm),
         "crowd": partial(on_bench, crowd.report),
         "limits": partial(on_bench, limits.report),
         "imports": imports.report,

@@ -116,7 +116,7 @@ class Bench:
             process.wait()
 
 
-def on_bench(benchmark: Callable[[Bench], Awaitable[None]]) -> None:
+def on_bench(benchmark: Callable[[Bench], Awaitable[None]], model_folder=qwen) -> None:
     async def main(folder: Path, model: Model) -> None:
         engine = Engine(model)
         listener = await asyncio.start_server(engine.serve, "127.0.0.1", 0, backlog=4096)
@@ -130,7 +130,7 @@ def on_bench(benchmark: Callable[[Bench], Awaitable[None]]) -> None:
 
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    with qwen() as folder:
+    with model_folder() as folder:
         model = Model.load(folder)
         gc.freeze()
         uvloop.run(main(folder, model))

@@ -20,6 +20,7 @@ _CHOICE = (
     b'"prompt_token_ids":%b,"token_ids":[%d]}]'
 )
 NO_REFUSAL = b":\n\n"  # a comment; Descant would otherwise wait a second for the first event of every stream
+_IMAGE_PATH = "/inference/v1/generate"
 _USAGE = b'"choices":[],"usage":{"prompt_tokens_details":{"cached_tokens":0}}'
 
 
@@ -72,10 +73,15 @@ class Engine:
             probe = Generation(writer, b"[]", self._model)
             probe.load(self._model.encode(PROBE_WORD))
             probe.send()
-        elif path == "/v1/completions":
+        elif path == _IMAGE_PATH and not body:  # Descant's check that the route exists
+            writer.write(b"HTTP/1.1 405 Method Not Allowed\r\ncontent-length: 0\r\n\r\n")
+            writer.close()
+        elif path in ("/v1/completions", _IMAGE_PATH):
             writer.write(_HEAD % (b"text/event-stream", b"transfer-encoding: chunked"))
             writer.write(b"%x\r\n%b\r\n" % (len(NO_REFUSAL), NO_REFUSAL))
-            prompt = bytes(msgspec.json.decode(body, type=_Completion).prompt)
+            prompt = b"[]"  # decoding megabytes of images would hold up the benchmark's own clients
+            if path != _IMAGE_PATH:
+                prompt = bytes(msgspec.json.decode(body, type=_Completion).prompt)
             self._accepted.put_nowait(Generation(writer, prompt, self._model))
         else:
             answer = json.dumps(self._about(path, body)).encode()

@@ -1,15 +1,18 @@
 """Images in each engine's request, and on real engines where a vision model's files are at hand."""
 
 import os
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
 from descant import Model
-from descant.engines import EngineRequest, Sampling
+from descant.engines import EngineRequest, Sampling, open_engine
 from descant.engines.adapters.text_prompt import TextPrompts
-from tests.support.pictures import SMOLVLM, from_tool, from_user, picture
-from tests.support.programs import llama_server
-from tests.support.server import APIS, server_process
+from descant.server import serving
+from tests.support.fake_engines import FakeEngine
+from tests.support.pictures import SMOLVLM, from_tool, from_user, picture, url_of
+from tests.support.programs import llama_server, ollama_server
+from tests.support.server import APIS, Client, server_process
 
 QUESTION = "What color is this image? Answer in one word."
 GREEDY = {"temperature": 0, "max_tokens": 8}
@@ -26,23 +29,24 @@ def test_in_a_prompt_that_is_a_string_only_the_template_s_tokens_keep_their_spel
     assert text == f"User:[img-0]{defused}[img-1]<end_of_utterance>\nAssistant:"
 
 
-@pytest.fixture(scope="module", params=["llamacpp", "embedded"])
+@pytest.fixture(scope="module", params=["llamacpp", "embedded", *["ollama"] * ("DESCANT_OLLAMA" in os.environ)])
 def server(request):
+    kind = request.param
     weights, projector = os.environ["DESCANT_VISION_GGUF"].split(",")
-    if request.param == "embedded":
-        with server_process(weights, "--projector", projector, "--tokenizer", SMOLVLM, "--threads", 1) as server:
-            yield server
-        return
-    with (
-        llama_server(weights, "--mmproj", projector, "--threads", "1", "--ctx-size", "4096") as url,
-        server_process(SMOLVLM, "--engine", "llamacpp", "--engine-url", url) as server,
-    ):
-        yield server
+    engines = {
+        "llamacpp": lambda: llama_server(weights, "--mmproj", projector, "--threads", "1", "--ctx-size", "4096"),
+        "ollama": lambda: ollama_server(weights, projector),
+    }
+    with ExitStack() as stack:
+        arguments = [weights, "--projector", projector, "--threads", 1]
+        if kind in engines:
+            arguments = [SMOLVLM, "--engine", kind, "--engine-url", stack.enter_context(engines[kind]())]
+        yield stack.enter_context(server_process(*arguments))
 
 
 @needs_files
 @pytest.mark.programs
-def test_llama_cpp_names_colours_and_counts_their_tokens(server):
+def test_smolvlm_names_colours_and_counts_their_tokens(server):
     for api, colour, format in zip(APIS, ["red", "blue", "green"], ["PNG", "WEBP", "PNG"], strict=True):
         image = picture(colour, format)
         body = from_tool(api, image, question=QUESTION, **GREEDY)
@@ -55,3 +59,32 @@ def test_llama_cpp_names_colours_and_counts_their_tokens(server):
 
     assert prompt_tokens(QUESTION) > 64
     assert prompt_tokens(f"{QUESTION}<end_of_utterance>") > prompt_tokens(QUESTION) + 1
+
+
+@contextmanager
+def behind_descant(protocol, **settings):
+    model = Model.load(SMOLVLM)
+    fake = FakeEngine(protocol, model.tokens, model.encode, [" Red.<end_of_utterance>"], **settings)
+    with fake, serving(model, open_engine(fake.kind, model=SMOLVLM, urls=[fake.url])) as url:
+        yield fake, Client(url)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "option"),
+    [("vllm", "--enable-scale-out"), ("sglang", "--enable-multimodal"), ("llamacpp", "--mmproj"), ("ollama", "FROM")],
+)
+def test_an_engine_that_takes_no_images_has_its_option_named(protocol, option):
+    with behind_descant(protocol) as (_, client):
+        assert option in client.post("chat", from_user("chat", picture("red"))).json["error"]["message"]
+        assert client.post("chat", from_tool("chat", picture("red"))).headers["x-descant-ignored"] == "images"
+
+
+def test_sglang_gets_a_token_limit_that_leaves_room_for_the_images():
+    with behind_descant("sglang", tokens_per_image=1000, context_length=2500) as (fake, client):
+        usage = client.post("chat", from_user("chat", picture("red"), picture("blue"))).json["usage"]
+        [body] = fake.bodies
+        assert body["image_data"] == [url_of(picture("red")), url_of(picture("blue"))]
+        assert usage["prompt_tokens"] == len(body["input_ids"]) + 2000
+        assert usage["prompt_tokens"] + body["sampling_params"]["max_new_tokens"] <= 2500
+        error = client.post("chat", from_user("chat", *[picture("red")] * 3)).json["error"]
+        assert error["message"].startswith("prompt is too long")

@@ -31,6 +31,10 @@ class Wire:
             return {"version": self.fake.version}
         return {"tokens": self.fake.encode(body["prompt"])} if path == "/tokenize" else None
 
+    def refusal(self, body):
+        """The error for a request that the engine would not take, if it is one."""
+        return
+
     def cut(self, ids, limit, stop_ids):
         """The ids up to the first stop token or the limit, and which of the two it was."""
         stop = next((n for n, token in enumerate(ids[:limit], 1) if token in stop_ids), None)
@@ -106,6 +110,8 @@ class SglangWire(Wire):
         self._incremental = incremental
 
     def setup(self, path, body):
+        if path == "/model_info":
+            return {"has_image_understanding": bool(self.fake.tokens_per_image)}
         if path != "/server_info":
             return super().setup(path, body)
         if self.fake.server_info is None:
@@ -119,11 +125,22 @@ class SglangWire(Wire):
             shown = ids[count - 1 if self._incremental else 0 : count]
             finish = {"type": reason} if count == len(ids) else None
             meta = {"completion_tokens": count, "cached_tokens": self.fake.cached_tokens, "finish_reason": finish}
+            meta["prompt_tokens"] = self._prompt_tokens(body)
             if body.get("return_logprob"):
                 entries = [[_LOGPROB, token, None] for token in shown]
                 meta |= {"output_token_logprobs": entries, "output_top_logprobs": [[entry] for entry in entries]}
             yield {"text": "", "output_ids": shown, "meta_info": meta}
         yield "[DONE]"
+
+    def _prompt_tokens(self, body):
+        return len(body["input_ids"]) + self.fake.tokens_per_image * len(body.get("image_data", ()))
+
+    def refusal(self, body):
+        prompt_tokens = self._prompt_tokens(body)
+        room = self.fake.context_length - prompt_tokens
+        if "image_data" not in body or body["sampling_params"]["max_new_tokens"] <= room:
+            return None
+        return self.error(f"Over the maximum context length: {prompt_tokens} tokens from the input messages", 400)
 
     def unknown_token(self, count):
         return {"output_ids": [_UNKNOWN_ID], "meta_info": {"completion_tokens": count + 1}}

@@ -39,6 +39,7 @@ class FakeEngine:
         self.api_key = settings.pop("api_key", None)
         self.context_length = settings.pop("context_length", 8192)
         self.cached_tokens = settings.pop("cached_tokens", 0)
+        self.tokens_per_image = settings.pop("tokens_per_image", 0)  # for SGLang, which then has vision
         self.models = settings.pop("models", ["served"])
         self.loading = settings.pop("loading", 0)  # how many requests of any kind get a 503 first
         self.version = settings.pop("version", _VERSIONS[self.kind])
@@ -117,6 +118,8 @@ class FakeEngine:
         if request.path != self._wire.path:
             answer = self._wire.setup(request.path, body)
             return web.Response(status=404, text="not found") if answer is None else web.json_response(answer)
+        if refusal := self._wire.refusal(body):
+            return web.json_response(refusal, status=400)
         if PROBE_WORD in str(body):
             return await self._answer_probe(request, body)
         self.bodies.append(body)

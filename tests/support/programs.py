@@ -30,13 +30,15 @@ def llama_server(gguf, *options):
 
 
 @contextmanager
-def ollama_server(gguf):
+def ollama_server(gguf, projector=None):
     """The URL of an Ollama whose only model is `gguf`."""
     program, port = find_program("ollama"), free_port()
     with tempfile.TemporaryDirectory(prefix="descant-ollama-") as home:
         settings = {"HOME": home, "OLLAMA_MODELS": home, "OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1"}
         environment = os.environ | settings
-        (modelfile := Path(home, "Modelfile")).write_text(f"FROM {gguf}\nPARAMETER num_thread 1\n")
+        modelfile = Path(home, "Modelfile")
+        sources = "".join(f"FROM {file}\n" for file in (gguf, projector) if file)
+        modelfile.write_text(f"{sources}PARAMETER num_thread 1\n")
         with serving([program, "serve"], port, environment) as url:
             create = [program, "create", "served", "--file", modelfile]
             subprocess.run(create, env=environment, check=True, capture_output=True, timeout=_START_SECONDS)
