@@ -105,9 +105,9 @@ recordings: .venv/.tests install-live
 
 install-live: $(DESCANT_LIVE)/.ready
 
-$(DESCANT_LIVE)/.ready: tests/live/requirements.txt
+$(DESCANT_LIVE)/.ready: pyproject.toml tests/live/requirements.txt
 	$(PYTHON) -m venv $(DESCANT_LIVE)
-	$(DESCANT_LIVE)/bin/python $(INSTALL) --no-deps --no-compile -r tests/live/requirements.txt
+	$(DESCANT_LIVE)/bin/python $(INSTALL) --no-deps --no-compile -r tests/live/requirements.txt -e .
 	@touch $@
 
 bench: .venv/.tests

@@ -32,6 +32,7 @@ class Setup:
     model: str
     dialect: str | None
     options: tuple[str, ...]
+    variables: tuple[tuple[str, str], ...] = ()
 
 
 _NGRAM = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 3}
@@ -141,7 +142,7 @@ def running(name, setup):
         *setup.options,
     ]
     log_path = installed() / f"{name}.log"
-    variables = environment(setup.kind)
+    variables = environment(setup.kind) | dict(setup.variables)
     with serving(command, port, variables, is_up=_lists_models, seconds=_START_SECONDS, log_path=log_path) as url:
         yield url
 
