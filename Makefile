@@ -27,7 +27,7 @@ lint: .venv/.tests
 	@touch $@
 
 .venv/.tests: pyproject.toml constraints.txt | .venv/bin/python
-	.venv/bin/python $(INSTALL) -c constraints.txt -e '.[dev,embedded,postgres]'
+	.venv/bin/python $(INSTALL) -c constraints.txt -e '.[dev,embedded,otel,postgres]'
 	@touch $@ .venv/.serves
 
 # The targets below need more: see docs/development.md.
@@ -75,7 +75,7 @@ install-floors: .venv-floors/.ready
 	$(PYTHON) -m venv --clear .venv-floors
 	.venv-floors/bin/python tests/floors.py > .venv-floors/constraints.txt
 	.venv-floors/bin/python $(INSTALL) --no-compile -c .venv-floors/constraints.txt \
-		-e '.[embedded,postgres,sentencepiece]' anthropic hypothesis openai openai-harmony pytest tiktoken
+		-e '.[embedded,otel,postgres,sentencepiece]' anthropic hypothesis openai openai-harmony pytest tiktoken
 	@touch $@
 
 test-programs: .venv/.tests

@@ -9,6 +9,7 @@ further-turn  rendering one more turn of a long conversation, beside transformer
 stalls        how long other streams wait meanwhile
 rollout       adding a turn to a long rollout, beside transformers
 screenshots   a further turn of a conversation with 20 screenshots, beside decoding its JSON
+fleet         twenty models on one vocabulary, beside one
 crowd         1,000 streams at once, and memory over 20,000 requests
 limits        time and memory at ten times the usual size of a request, and past each limit
 imports       `import descant`, beside importing vLLM's parser
@@ -23,7 +24,7 @@ from functools import partial
 
 from benchmarks import imports, peers
 from benchmarks.parsers import growth
-from benchmarks.server import api_growth, crowd, limits, screenshots, set_up, stalls, streaming
+from benchmarks.server import api_growth, crowd, fleet, limits, screenshots, set_up, stalls, streaming
 from benchmarks.server.bench import on_bench
 
 
@@ -44,6 +45,7 @@ def main() -> None:
         "stalls": partial(on_bench, stalls.report),
         "rollout": partial(peers.run, "-m", "benchmarks.rollout"),
         "screenshots": partial(on_bench, screenshots.report, screenshots.smolvlm),
+        "fleet": partial(on_bench, fleet.report),
         "crowd": partial(on_bench, crowd.report),
         "limits": partial(on_bench, limits.report),
         "imports": imports.report,

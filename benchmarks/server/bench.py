@@ -88,6 +88,9 @@ class Bench:
         """With every default, the request log and the SQLite store included."""
         return self._server("descant", "serve", str(self.folder), "--engine", "vllm", "--port", "0")
 
+    def fleet(self, config: str) -> AbstractAsyncContextManager[Server]:
+        return self._server("descant", "serve", "--config", config, "--port", "0")
+
     def relay(self) -> AbstractAsyncContextManager[Server]:
         return self._server("benchmarks.server.relay")
 
@@ -100,7 +103,7 @@ class Bench:
         command = [sys.executable, "-m", module, *arguments, "--engine-url", self.engine_url]
         variables = {name: value for name, value in os.environ.items() if not name.startswith("DESCANT_")}
         variables["XDG_STATE_HOME"] = str(self.folder)
-        log = self.folder / f"{module}.log"
+        log = self.folder / f"{module}-{time.monotonic_ns()}.log"
         with log.open("w") as output:
             process = subprocess.Popen(command, cwd=ROOT, env=variables, stdout=output, stderr=output)
         try:

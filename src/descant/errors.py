@@ -75,6 +75,7 @@ class EngineError(DescantError):
 
     status = 502
     code = "engine_error"
+    retry_after: str | None = None  # as the engine's own header has it
 
 
 class StoreError(DescantError):

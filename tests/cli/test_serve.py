@@ -17,8 +17,10 @@ from tests.support.command import descant
 def started(monkeypatch):
     """What the command hands to the server, which does not run."""
     arguments = []
-    monkeypatch.setattr("descant.cli.serve.log_to_stderr", lambda level: None)
-    monkeypatch.setattr("descant.server.hosting.process.serve_until_signal", lambda *given: arguments.extend(given))
+    monkeypatch.setattr("descant.cli.planning.log_to_stderr", lambda level: None)
+    monkeypatch.setattr(
+        "descant.server.hosting.process.serve_until_signal", lambda *given, **_: arguments.extend(given)
+    )
     return arguments
 
 
@@ -28,11 +30,13 @@ def test_flags_and_variables_reach_their_fields(started, monkeypatch):
     monkeypatch.setenv("DESCANT_STRICT_TOOLS", "true")
     flags = "--history-mb 2 --cors-origin http://a/ --batch-size 2-3 --max-tools 7 --top-k 5 --tokenizer a/b"
     assert descant("serve", *flags.split()).status == 0
-    load, settings, workers = started
+    read_plan, workers = started
+    plan = read_plan()
+    settings, load = plan.settings, plan.models[0].load
     assert (settings.api_keys, settings.cors_origins, settings.limits.max_tools) == (("one", "two"), ("http://a",), 7)
     assert settings.policy == Policy(history_bytes=2 << 20, strict_tools=True, top_k=5)
     assert EngineOptions(api_key="theirs", batch_size=range(2, 4)) in load.args
-    assert (load.args[1].tokenizer, workers) == ("a/b", 1)
+    assert (load.args[2].tokenizer, workers) == ("a/b", 1)
 
 
 def test_help_shows_no_python_types():

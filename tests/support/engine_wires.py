@@ -26,7 +26,9 @@ class Wire:
 
     def setup(self, path, body):
         if path == "/v1/models":
-            return {"data": [{"id": name, "max_model_len": self.fake.context_length} for name in self.fake.models]}
+            facts = {"max_model_len": self.fake.context_length, "owned_by": self.fake.owner}
+            adapters = [{"id": name, "parent": self.fake.models[0]} for name in self.fake.adapters]
+            return {"data": [{"id": name} | facts for name in self.fake.models] + adapters}
         if path == "/version":
             return {"version": self.fake.version}
         return {"tokens": self.fake.encode(body["prompt"])} if path == "/tokenize" else None

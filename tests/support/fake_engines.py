@@ -40,6 +40,11 @@ class FakeEngine:
         self.context_length = settings.pop("context_length", 8192)
         self.cached_tokens = settings.pop("cached_tokens", 0)
         self.tokens_per_image = settings.pop("tokens_per_image", 0)  # for SGLang, which then has vision
+        self.adapters = settings.pop("adapters", [])  # of the first model
+        self.owner = settings.pop("owner", None)  # whom /v1/models names
+        self.list_fails = False
+        self.retry_after = None  # for refusals
+        self.headers = []
         self.models = settings.pop("models", ["served"])
         self.loading = settings.pop("loading", 0)  # how many requests of any kind get a 503 first
         self.version = settings.pop("version", _VERSIONS[self.kind])
@@ -115,6 +120,11 @@ class FakeEngine:
             self.loading -= 1
             return web.json_response(self._wire.error("Loading model", 503), status=503)
         body = json.loads(await request.content.read() or b"null")
+        if request.path == "/v1/models" and self.list_fails:
+            return web.Response(status=500)
+        if request.path == "/v1/embeddings":
+            return web.json_response({"data": [{"embedding": [0.5]}], "model": body["model"]})
+        self.headers.append(request.headers)
         if request.path != self._wire.path:
             answer = self._wire.setup(request.path, body)
             return web.Response(status=404, text="not found") if answer is None else web.json_response(answer)

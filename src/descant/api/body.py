@@ -12,6 +12,7 @@ from descant.core.surrogates import without_surrogates
 from descant.errors import RequestError
 
 _DEFAULT_LIMITS = Limits()
+_STRETCH = 16384
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 
 
@@ -49,12 +50,22 @@ def _has_more_values(data: bytes, limit: int) -> bool:
     """Say whether the JSON has over `limit` values. It counts before decoding, which can make 100 bytes of 3."""
 
     def exceeds(text: bytes) -> bool:
-        return sum(map(text.count, b",[{")) > limit
+        return sum(_count(text, byte) for byte in b",[{") > limit
 
     if not exceeds(data):
         return False
     text = data.decode(json.detect_encoding(data), errors="replace").encode()
     return exceeds(_STRING.sub(b"", text, count=2 * limit))
+
+
+def _count(data: bytes, byte: int) -> int:
+    """Count a byte. Searching is many times faster than counting across a long stretch without it, such as an image."""
+    total = 0
+    start = data.find(byte)
+    while start >= 0:
+        total += data.count(byte, start, start + _STRETCH)
+        start = data.find(byte, start + _STRETCH)
+    return total
 
 
 def _decode(data: bytes) -> Any:

@@ -49,7 +49,7 @@ def _parameter(declared: Declared) -> inspect.Parameter:
         show_envvar=False,
     )
     kind = inspect.Parameter.KEYWORD_ONLY
-    return inspect.Parameter(_name(declared), kind, default=default, annotation=Annotated[its_type, flag])
+    return inspect.Parameter(key_of(declared), kind, default=default, annotation=Annotated[its_type, flag])
 
 
 def _range_check(option: Option) -> Callable[[Any], Any]:
@@ -66,7 +66,7 @@ def _range_check(option: Option) -> Callable[[Any], Any]:
 
 
 def _field_value(declared: Declared, values: Mapping[str, Any]) -> Any:
-    value = values[_name(declared)]
+    value = values[key_of(declared)]
     if _is_list(declared):
         value = _members(value or [])
     if declared.option.in_megabytes:
@@ -76,8 +76,8 @@ def _field_value(declared: Declared, values: Mapping[str, Any]) -> Any:
     return value
 
 
-def _name(declared: Declared) -> str:
-    """Typer names a flag's variable after its parameter."""
+def key_of(declared: Declared) -> str:
+    """Give an option's key in a file. Typer names its parameter, and so its variable, the same."""
     return declared.flag.removeprefix("--").replace("-", "_")
 
 
@@ -98,7 +98,7 @@ def _value_name(declared: Declared) -> str:
 
 def _help(declared: Declared, default: Any) -> str:
     sentences = [declared.option.help]
-    if not declared.option.typed_as and (choices := _choices(declared.type)):
+    if not declared.option.typed_as and (choices := choices_of(declared.type)):
         sentences.append(f"One of: {', '.join(choices)}.")
     if declared.option.default_text:
         sentences.append(f"Default: {declared.option.default_text}.")
@@ -109,7 +109,7 @@ def _help(declared: Declared, default: Any) -> str:
     return " ".join(sentences)
 
 
-def _choices(annotation: Any) -> list[str]:
+def choices_of(annotation: Any) -> list[str]:
     if get_origin(annotation) is Literal:
         return list(get_args(annotation))
-    return [choice for part in get_args(annotation) for choice in _choices(part)]
+    return [choice for part in get_args(annotation) for choice in choices_of(part)]

@@ -9,7 +9,7 @@ from msgspec import Struct
 from descant.config.option import Option, check_types
 from descant.errors import SetupError
 
-EngineKind: TypeAlias = Literal["embedded", "vllm", "sglang", "llamacpp", "ollama", "replay"]
+EngineKind: TypeAlias = Literal["embedded", "vllm", "sglang", "llamacpp", "ollama", "openai", "replay"]
 GrammarBackend: TypeAlias = Literal["xgrammar", "llguidance", "gbnf", "none"]
 BatchSize: TypeAlias = int | Sequence[int] | Literal["all"]
 

@@ -14,6 +14,8 @@ from descant.config.policy import Policy
 from descant.errors import SetupError
 
 _SHORTEST_SEAL_KEY = 16
+_FIXED = ("host", "port", "cors_origins", "store", "retention_days", "seal_keys", "record", "record_bytes", "otel")
+_FIXED_LIMITS = ("client_timeout", "drain_timeout")
 _HOST = re.compile(r"(?:[\w.-]+|\[[\da-fA-F:]+])(?::\d{1,5})?")
 
 
@@ -120,6 +122,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     ] = "auto"
     heartbeat: Annotated[float, Option("Replies", "The longest silence in a stream.", "SECONDS")] = 10.0
 
+    otel: Annotated[bool, Option("State", "Send an OpenTelemetry span for each request. It needs the otel extra.")] = (
+        False
+    )
+
     policy: Policy = Policy()
     limits: Limits = Limits()
 
@@ -147,6 +153,16 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         return f"<Settings for {self.host}:{self.port}>"  # keys and the store's password stay out of logs
+
+
+def check_reloadable(old: Settings, new: Settings) -> None:
+    """Refuse a change to what a server settles as it starts."""
+    changed = [flag_of(old, name) for name in _FIXED if getattr(old, name) != getattr(new, name)]
+    changed += [
+        flag_of(old.limits, name) for name in _FIXED_LIMITS if getattr(old.limits, name) != getattr(new.limits, name)
+    ]
+    if changed:
+        raise SetupError(f"a change to {', '.join(changed)} needs a restart")
 
 
 def _is_usable_key(key: str) -> bool:

@@ -15,6 +15,7 @@ class TokenTable:
     stop_ids: frozenset[int]
     reasoning_opener: Sequence[int] = ()  # the ids with which the model starts to reason
     special_ids: frozenset[int] = frozenset()  # the control tokens that engines, too, tell from their spelling
+    bos_ids: Sequence[int] = ()  # the token that begins a text, if the vocabulary has one
 
     def decode(self, ids: Sequence[int]) -> str:
         return b"".join(self.pieces[token] for token in ids).decode(errors="replace")

@@ -32,7 +32,7 @@ __all__ = [
     "open_engine",
 ]
 
-_ADAPTERS = {"vllm": "Vllm", "sglang": "Sglang", "llamacpp": "LlamaCpp", "ollama": "Ollama"}
+_ADAPTERS = {"vllm": "Vllm", "sglang": "Sglang", "llamacpp": "LlamaCpp", "ollama": "Ollama", "openai": "OpenAi"}
 _DEFAULTS = EngineOptions()
 
 

@@ -1,12 +1,13 @@
 """The one interface that every engine stands behind: token ids in, token ids out."""
 
-from collections.abc import AsyncGenerator, Callable
-from typing import Literal, Protocol
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Literal, Protocol, runtime_checkable
 
 from msgspec import Struct
 
 from descant.core.content import PromptImage
-from descant.core.conversation import Routing, Sampling
+from descant.core.conversation import JsonObject, Routing, Sampling
 from descant.core.events import Logprob
 from descant.core.tokens import Constraint, Dialect, TokenTable
 
@@ -57,6 +58,30 @@ class Batch(Struct, gc=False):
     ending: Ending | None = None
     cached_tokens: int = 0  # if known already: a stream that Descant breaks off has no ending
     prompt_tokens: int = 0  # the engine's count, with the images expanded; needed once, and only beside images
+
+
+class Forwarded(Struct, frozen=True):
+    """An engine's own answer. `read` gives the next piece of its body, or nothing at the end."""
+
+    status: int
+    content_type: str
+    retry_after: str | None
+    read: Callable[[], Awaitable[bytes]]
+
+
+@runtime_checkable
+class Forwards(Protocol):
+    """An engine that has HTTP routes of its own."""
+
+    def forward(self, path: str, body: JsonObject, routing: Routing) -> AbstractAsyncContextManager[Forwarded]: ...
+
+
+@runtime_checkable
+class HasAdapters(Protocol):
+    """An engine that may serve LoRA adapters, each of which a request chooses by `Routing.model`."""
+
+    @property
+    def adapters(self) -> tuple[str, ...]: ...
 
 
 class Engine(Protocol):

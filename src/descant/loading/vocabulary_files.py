@@ -4,8 +4,12 @@ Every kind becomes the value of a tokenizer.json, so that one encoder keeps cont
 The kind is told from the content, since `tokenizer.model` is a rank file for some makers and SentencePiece for others.
 """
 
+import hashlib
 from pathlib import Path
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+import msgspec
 
 from descant.core.conversation import JsonObject
 from descant.core.files import read_bytes, read_json
@@ -20,6 +24,11 @@ TEKKEN = "tekken.json"
 VOCABULARY_FILES = (TOKENIZER_JSON, TEKKEN, "tiktoken.model", "tokenizer.model")  # the first that exists is read
 
 _TOKEN_FLAGS = ("special", "lstrip", "rstrip", "normalized", "single_word")
+_NOT_OF_THE_VOCABULARY = ("chat_template", "response_template", "model_max_length", "name_or_path", "padding_side")
+
+# Both by a digest of all that a vocabulary is read from.
+_IN_USE: WeakValueDictionary[bytes, Vocabulary] = WeakValueDictionary()
+_NAMED_TOKENS: dict[bytes, dict[str, str]] = {}
 
 
 class VocabularyFile(NamedTuple):
@@ -28,7 +37,25 @@ class VocabularyFile(NamedTuple):
 
 
 def read_vocabulary_file(path: Path, tokenizer_config: JsonObject, added_ids: JsonObject) -> VocabularyFile:
-    """Read the file at `path`. `added_ids` is the value of added_tokens.json, which older models have."""
+    """Read the file at `path`. `added_ids` is the value of added_tokens.json, which older models have.
+
+    Models whose files are the same get one and the same vocabulary.
+    """
+    inputs = msgspec.json.encode([path.name, added_ids, _settings_that_matter(tokenizer_config)])
+    digest = hashlib.sha256(read_bytes(path) + inputs).digest()
+    vocabulary = _IN_USE.get(digest)
+    if vocabulary is None:
+        vocabulary, _NAMED_TOKENS[digest] = _read_file(path, tokenizer_config, added_ids)
+        _IN_USE[digest] = vocabulary
+    return VocabularyFile(vocabulary, _NAMED_TOKENS[digest])
+
+
+def _settings_that_matter(tokenizer_config: JsonObject) -> JsonObject:
+    """Fine-tunes of one model often differ in these, and still have its vocabulary."""
+    return {key: value for key, value in tokenizer_config.items() if key not in _NOT_OF_THE_VOCABULARY}
+
+
+def _read_file(path: Path, tokenizer_config: JsonObject, added_ids: JsonObject) -> VocabularyFile:
     listed = _listed_tokens(tokenizer_config)
     if path.suffix.lower() == ".json":
         return _from_json(path, listed)

@@ -51,6 +51,6 @@ class Decoding:
         return "".join(pieces) + text[position:end], text[end:]
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=256)
 def decoding(tokens: TokenTable, format: Format) -> Decoding:
     return Decoding(tokens, format)

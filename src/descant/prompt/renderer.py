@@ -7,6 +7,7 @@ A writer first makes marked text, in which the prompt's own markers differ from 
 import re
 from collections.abc import Iterable
 from functools import cached_property, partial
+from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
@@ -17,6 +18,7 @@ from descant.errors import ContextOverflowError, RequestError
 from descant.formats import Format
 from descant.formats.patterns import split
 from descant.loading.checkpoint import Checkpoint
+from descant.loading.vocabulary import Vocabulary
 from descant.prompt.images import CANNOT_SEE, check_roles, place, without_images
 from descant.prompt.marking_check import SAMPLE_CHAT, SAMPLE_TOOL_LOOP, encode_marked
 from descant.prompt.marks import MARK, PromptMarks
@@ -26,6 +28,7 @@ from descant.prompt.writers import choose_writer
 _SUSPECT_CHARACTERS_PER_TOKEN = 8
 _SLICE = 1 << 17
 _ENDING_CHARACTERS = 1000
+_TABLES: WeakValueDictionary[object, TokenTable] = WeakValueDictionary()
 
 
 class Renderer:
@@ -51,13 +54,8 @@ class Renderer:
         if format.header:
             end_of_message = self._ids([format.header.ends[0]])
         reasoning_opener, _ = split(format.reasoning[0], "reasoning")
-        self.tokens = TokenTable(
-            vocabulary.pieces,
-            vocabulary.controls,
-            stop_ids=end_ids - end_of_message,
-            reasoning_opener=vocabulary.encode(reasoning_opener),
-            special_ids=vocabulary.special_ids,
-        )
+        bos_ids = self._ids([checkpoint.special_tokens.get("bos_token", "")])
+        self.tokens = _token_table(vocabulary, end_ids - end_of_message, reasoning_opener, tuple(bos_ids))
         self.turn_end = self._pattern_of(end_ids | end_of_message)  # finds the end of a turn in marked text
 
     @cached_property
@@ -166,6 +164,21 @@ class Renderer:
             if spelling in self._vocabulary.controls and spelling not in format_text:
                 return self._ids([spelling])
         return set()
+
+
+def _token_table(
+    vocabulary: Vocabulary, stop_ids: frozenset[int], reasoning_opener: str, bos_ids: tuple[int, ...]
+) -> TokenTable:
+    """Models that agree on all of this share one table, and so all that the parser and the engines derive from it."""
+    key = (vocabulary, stop_ids, reasoning_opener, bos_ids)
+    table = _TABLES.get(key)
+    if table is None:
+        opener_ids = vocabulary.encode(reasoning_opener)
+        table = TokenTable(
+            vocabulary.pieces, vocabulary.controls, stop_ids, opener_ids, vocabulary.special_ids, bos_ids
+        )
+        _TABLES[key] = table
+    return table
 
 
 def _endings(format: Format) -> list[tuple[str, TurnStart]]:

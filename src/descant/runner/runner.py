@@ -86,9 +86,9 @@ class Runner:
             replies.append(ReplyInProgress(Generation(first.prompt, first.steer, turn)))
         return Job(replies, scope, _affinity(conversation, scope))
 
-    def count_tokens(self, conversation: Conversation, *, scope: str = "") -> int:
-        """Count the tokens of the prompt that `prepare` would write, even of one that is too long."""
-        return len(self.history.render(conversation, scope=scope).token_ids)
+    def prompt_ids(self, conversation: Conversation, *, scope: str = "") -> list[int]:
+        """Give the ids of the prompt that `prepare` would write, even of one that is too long."""
+        return self.history.render(conversation, scope=scope).token_ids
 
     def run(self, job: Job, sequel: Sequel | None = None) -> AsyncGenerator[Progress, None]:
         """Stream a job's events. The first item says that the engine has accepted it, and closing stops the engine."""

@@ -16,7 +16,6 @@ from descant.config import Settings
 from descant.engines import Engine
 from descant.errors import NotFoundError, RequestError
 from descant.model import Model
-from descant.server.access import Access
 from descant.server.exchange import Exchange
 from descant.server.lifetime import Lifetime
 from descant.server.routes import ROUTES, Endpoint
@@ -75,9 +74,8 @@ def app_for(service: Service) -> ASGIApp:
 
 
 def _routed(settings: Settings, get_service: _GetService, lifespan: Any) -> ASGIApp:
-    access = Access(settings)
-    routes = [Route(path, _Resource(path, endpoints, access, get_service)) for path, endpoints in ROUTES.items()]
-    unknown = _Resource("", {}, access, get_service)
+    routes = [Route(path, _Resource(path, endpoints, get_service)) for path, endpoints in ROUTES.items()]
+    unknown = _Resource("", {}, get_service)
     router = Router(routes, redirect_slashes=False, default=unknown, lifespan=lifespan)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
@@ -96,10 +94,9 @@ def _routed(settings: Settings, get_service: _GetService, lifespan: Any) -> ASGI
 class _Resource:
     """What the router calls for one route. It checks access, and answers any error in the API's own shape."""
 
-    def __init__(self, route: str, endpoints: Mapping[str, Endpoint], access: Access, get_service: _GetService) -> None:
+    def __init__(self, route: str, endpoints: Mapping[str, Endpoint], get_service: _GetService) -> None:
         self._route = route
         self._endpoints = endpoints
-        self._access = access
         self._get_service = get_service
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -110,13 +107,14 @@ class _Resource:
         try:
             service = await self._get_service()
             if self._route != "/health":
-                ticket.owner = self._access.owner(exchange.request)
+                ticket.owner = service.access.owner(exchange.request)
             endpoint = self._endpoint(exchange)
             await endpoint(service, exchange)
         except Exception as error:
             with suppress(Abandoned):
                 await exchange.refuse(as_reported(error))
         finally:
+            exchange.stop_watching()
             if service is not None:
                 service.report(ticket)
 

@@ -14,7 +14,7 @@ class Capacity:
     """A request that is alone may exceed the totals, or it could never be served."""
 
     def __init__(self, limits: Limits, running: Gauge) -> None:
-        self._limits = limits
+        self.limits = limits
         self._running = running
         self.at_work: dict[Ticket, int] = {}  # with the places that each one takes
         self._places = 0
@@ -35,7 +35,7 @@ class Capacity:
     def take_places(self, ticket: Ticket, count: int) -> None:
         """Give a request `count` places in all, since each of its choices is a request to the engine."""
         others = self._places - self.at_work[ticket]
-        limit = self._limits.max_requests
+        limit = self.limits.max_requests
         if others and others + count > limit:
             raise _busy(f"{limit} requests", flag("max_requests"))
         self.at_work[ticket] = count
@@ -44,7 +44,7 @@ class Capacity:
     def take_bytes(self, ticket: Ticket, count: int) -> None:
         """Give a request `count` bytes in all."""
         others = self._bytes - ticket.size
-        limit = self._limits.max_total_bytes
+        limit = self.limits.max_total_bytes
         if others and others + count > limit:
             raise _busy(f"{limit} bytes of requests", flag("max_total_bytes"))
         ticket.size = count

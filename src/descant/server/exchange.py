@@ -10,7 +10,7 @@ from starlette.types import Message, Receive, Scope, Send
 from descant.api.messages import error_body
 from descant.api.wire import encode, openai_error
 from descant.core.conversation import JsonObject
-from descant.errors import DescantError, OutputError
+from descant.errors import DescantError, EngineError, OutputError
 from descant.server.ticket import Abandoned, Ticket
 
 _STATUS_HEADERS = {
@@ -31,6 +31,7 @@ class Exchange:
         self.headers = {"x-request-id": self.ticket.id, "request-id": self.ticket.id}
         self._receive = receive
         self._send = send
+        self._watching: asyncio.Task[None] | None = None
 
     @property
     def path(self) -> str:
@@ -56,10 +57,21 @@ class Exchange:
                 return
         raise self.ticket.stopped_by
 
+    def watch(self) -> None:
+        """Notice from now on if the client leaves, so that no work is begun for it. The body must have been read."""
+        self._watching = asyncio.create_task(self._watch())
+
+    def stop_watching(self) -> None:
+        if self._watching:
+            self._watching.cancel()
+
     async def has_left(self, seconds: float) -> bool:
         """Wait this long at most for the client to disconnect."""
-        message = await self._next_message(seconds)
-        return message is not None and message["type"] == "http.disconnect"
+        if self._watching is None:
+            self.watch()
+        assert self._watching is not None
+        await asyncio.wait([self._watching], timeout=seconds)
+        return self._watching.done()
 
     async def answer(self, body: JsonObject, status: int = 200) -> None:
         await self.answer_bytes(encode(body), "application/json", status)
@@ -74,6 +86,8 @@ class Exchange:
         if self.ticket.status is not None:
             return  # the body stays unfinished, which every HTTP client reports
         self.headers |= _STATUS_HEADERS.get(error.status, {})
+        if isinstance(error, EngineError) and error.retry_after:
+            self.headers["retry-after"] = error.retry_after
         if self._would_recur(error):
             self.headers["x-should-retry"] = "false"  # the SDKs of both vendors send a request again after any 5xx
         if self._is_anthropics():
@@ -81,9 +95,9 @@ class Exchange:
         else:
             await self.answer(openai_error(error), error.status)
 
-    async def open_stream(self) -> None:
+    async def open_stream(self, status: int = 200, content_type: str = "text/event-stream; charset=utf-8") -> None:
         unbuffered = {"cache-control": "no-cache", "x-accel-buffering": "no"}
-        await self._begin(200, {"content-type": "text/event-stream; charset=utf-8"} | unbuffered)
+        await self._begin(status, {"content-type": content_type} | unbuffered)
 
     def write(self, frames: bytes) -> Awaitable[None]:
         """Send frames. This waits while the client is behind, which in turn holds back the engine."""
@@ -91,6 +105,12 @@ class Exchange:
 
     async def close(self, data: bytes = b"") -> None:
         await self._send_unless_left({"type": "http.response.body", "body": data})
+
+    async def _watch(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        if self.ticket.job is None:  # after that, the reply's outlet decides: one in the background goes on
+            self.ticket.stopped_by = self.ticket.stopped_by or Abandoned("the client left")
 
     def _would_recur(self, error: DescantError) -> bool:
         job = self.ticket.job

@@ -13,7 +13,8 @@ from descant.config import Settings
 from descant.engines import Engine
 from descant.errors import DescantError
 from descant.model import Model
-from descant.server.service import Service, open_service
+from descant.server.opening import open_service
+from descant.server.service import Service
 
 logger = logging.getLogger("descant")
 

@@ -1,13 +1,13 @@
 """Prometheus metrics."""
 
 import os
-from collections.abc import Mapping
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 
 from descant.errors import EngineError
 from descant.runner import Job
+from descant.server.served_model import ServedModel
 from descant.server.ticket import Ticket
 
 CONTENT_TYPE = CONTENT_TYPE_LATEST
@@ -22,10 +22,12 @@ class Metrics:
         self._registry = registry
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
-            return Counter(f"descant_{name}", meaning, labels, registry=registry)
+            return Counter(f"descant_{name}", meaning, [*labels, "model"], registry=registry)
 
         def histogram(name: str, meaning: str) -> Histogram:
-            return Histogram(f"descant_{name}_seconds", meaning, ["route"], registry=registry, buckets=_SECONDS)
+            return Histogram(
+                f"descant_{name}_seconds", meaning, ["route", "model"], registry=registry, buckets=_SECONDS
+            )
 
         self.running = Gauge(
             "descant_requests_running", "Requests at work", registry=registry, multiprocess_mode="livesum"
@@ -44,31 +46,25 @@ class Metrics:
         self._second_tries = counter("second_tries", "Bad calls that the model was asked to write again", "cause")
         self._loops = counter("loops_ended", "Loops in reasoning or in calls that were ended")
         self._history = counter("history_lookups", "Token-exact history: hits, and misses by reason", "result")
-        self._history_seen: dict[str, int] = {}
         self._engine_errors = counter("engine_errors", "Requests that the engine failed")
 
     def observe(self, ticket: Ticket, ended: float) -> None:
-        """Count a request that is over."""
+        """Count a request that is over. Its model is labelled by the operator's name for it, never by the client's."""
+        served = ticket.model
+        model = served.name if served else ""
         error = ticket.error
-        error_code = ""
-        if error:
-            error_code = error.code
-        self._requests.labels(ticket.route, ticket.status, error_code).inc()
-        if isinstance(error, EngineError):
-            self._engine_errors.inc()
+        error_code = error.code if error else ""
+        self._requests.labels(ticket.route, ticket.status, error_code, model).inc()
+        if served is None:
+            return
+        self._engine_errors.labels(model).inc(isinstance(error, EngineError))
         if ticket.first_token_at:
-            self._first_token.labels(ticket.route).observe(ticket.first_token_at - ticket.started)
+            self._first_token.labels(ticket.route, model).observe(ticket.first_token_at - ticket.started)
         if ticket.job:
-            self._duration.labels(ticket.route).observe(ended - ticket.started)
-            self._observe_job(ticket.job)
-
-    def observe_history(self, counts: Mapping[str, int]) -> None:
-        """Bring the counters up to the history's own running totals."""
-        for result, count in counts.items():
-            seen = self._history_seen.get(result)
-            if count != seen:
-                self._history.labels(result).inc(count - (seen or 0))
-                self._history_seen[result] = count
+            self._duration.labels(ticket.route, model).observe(ended - ticket.started)
+            self._observe_job(ticket.job, model)
+        if served.has_started:
+            self._observe_history(served)
 
     def report(self) -> bytes:
         if SHARED_FOLDER_VARIABLE not in os.environ:
@@ -77,14 +73,22 @@ class Metrics:
         MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
         return generate_latest(registry)
 
-    def _observe_job(self, job: Job) -> None:
+    def _observe_job(self, job: Job, model: str) -> None:
         usage = job.usage
         for name, counter in self._tokens.items():
-            counter.inc(getattr(usage, name))
+            counter.labels(model).inc(getattr(usage, name))
         for cause in job.second_tries():
-            self._second_tries.labels(cause).inc()
-        self._loops.inc(job.loops)
+            self._second_tries.labels(cause, model).inc()
+        self._loops.labels(model).inc(job.loops)
         for end in job.call_ends():
-            self._calls.labels(end.status).inc()
+            self._calls.labels(end.status, model).inc()
             for repair in end.repairs:
-                self._repairs.labels(repair).inc()
+                self._repairs.labels(repair, model).inc()
+
+    def _observe_history(self, served: ServedModel) -> None:
+        """Bring the counters up to the history's own running totals."""
+        for result, count in served.runner.history.counts.items():
+            reported = served.history_reported.get(result)
+            if count != reported:
+                self._history.labels(result, served.name).inc(count - (reported or 0))
+                served.history_reported[result] = count

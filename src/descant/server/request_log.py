@@ -31,6 +31,8 @@ def _describe(ticket: Ticket, ended: float) -> JsonObject:
         "status": ticket.status,
         "seconds": round(ended - ticket.started, 4),
     }
+    if ticket.model:
+        line["model"] = ticket.model.name
     if ticket.first_token_at:
         line["first_token_seconds"] = round(ticket.first_token_at - ticket.started, 4)
     job = ticket.job

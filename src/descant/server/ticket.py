@@ -1,15 +1,24 @@
 """What the server knows of a request, however it came: whose it is, how large, and how it went."""
 
 import logging
+import re
 import time
 import traceback
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
+
+from msgspec.structs import replace
 
 from descant.api import Encoder
 from descant.api.wire import new_id
+from descant.core.conversation import Routing
 from descant.errors import DescantError, RequestError
 from descant.runner import Job
+from descant.server.served_model import ServedModel
 from descant.trace import layout
+
+T = TypeVar("T")
 
 logger = logging.getLogger("descant")
 
@@ -34,12 +43,41 @@ class Ticket:
     ignored: tuple[str, ...] = ()  # the paths of fields that were left out
     traced: layout.Request | None = None  # only while the server records
 
+    model: ServedModel | None = None
     job: Job | None = None
     encoder: Encoder | None = None  # which writes the reply
     first_token_at: float | None = None
     status: int | None = None  # once the response has begun
     error: DescantError | None = None
     stopped_by: DescantError | None = None  # ends whatever waits for the client or the store
+
+    def routed(self, routing: Routing) -> Routing:
+        """Add what lets an engine's logs and spans be matched with this request."""
+        return replace(routing, request_id=self.id, traceparent=self.traceparent)
+
+    def unless_stopped(self, work: Callable[[], T]) -> T:
+        """Do work that has waited for a thread, if anyone still wants it."""
+        if self.stopped_by:
+            raise self.stopped_by
+        return work()
+
+    def note_skipped_tools(self, kinds: Sequence[str]) -> None:
+        self.skipped_tools = tuple(map(_fit_for_a_header, kinds))
+        if kinds:
+            names = ", ".join(self.skipped_tools)
+            logger.warning("%s: skipped hosted tools that Descant cannot run: %s", self.id, names)
+
+    def note_ignored(self, paths: Sequence[str], cause: str = "") -> None:
+        names = tuple(map(_fit_for_a_header, paths))
+        self.ignored += names
+        if names:
+            logger.warning(
+                "%s: ignored what Descant does not serve: %s%s", self.id, ", ".join(names), cause and f" ({cause})"
+            )
+
+
+def _fit_for_a_header(name: str) -> str:
+    return re.sub(r"[^\w.\[\]-]", "_", name, flags=re.ASCII)
 
 
 def as_reported(error: Exception) -> DescantError:

@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 UNFINISHED = ("queued", "in_progress")
 _RENEWALS_PER_LEASE = 5
+_TRIES_TO_FINISH = 20  # which take two leases
 
 
 async def open_store(
@@ -133,14 +134,19 @@ class Store:
         return await self._read_settled(Owner(owner).key_for(response_id), read)
 
     async def finish(self, owner: str, response: JsonObject, first_sequence: int, events: list[bytes]) -> None:
-        """Write a saved response's final form and last frames together. If that fails, it comes to read as failed."""
+        """Write a saved response's final form and last frames together.
+
+        Nobody else has the reply, so a store that fails is tried for a while. After that, it comes to read as failed.
+        """
         saving = Saving(Owner(owner), response)
 
         def write(connection: Connection) -> None:
             if responses.replace(connection, saving):
                 runs.add_frames(connection, saving.key, first_sequence, events)
 
-        await self._write_ending(saving.key, self._database.write(write, Lock(saving.owner.key)))
+        await self._write_ending(
+            saving.key, self._persist(partial(self._database.write, write, Lock(saving.owner.key)))
+        )
 
     async def request_cancel(self, owner: str, response_id: str) -> bool:
         """Returns whether the response exists. One that has ended is left as it is."""
@@ -165,6 +171,13 @@ class Store:
         if await self._database.write(partial(responses.insert, saving=saving), Lock(saving.owner.key, shared=True)):
             return True
         return await self._database.write(partial(responses.replace, saving=saving), Lock(saving.owner.key))
+
+    async def _persist(self, write: Callable[[], Awaitable[None]]) -> None:
+        for _ in range(_TRIES_TO_FINISH - 1):
+            with suppress(StoreError):
+                return await write()
+            await asyncio.sleep(self._lease_seconds / _RENEWALS_PER_LEASE / 2)
+        return await write()
 
     async def _write_ending(self, key: bytes, write: Awaitable[object]) -> None:
         """The lease ends even if the write fails, or the response would read as running for ever."""

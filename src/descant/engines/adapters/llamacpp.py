@@ -9,17 +9,16 @@ from msgspec import Struct
 
 from descant.config import flag
 from descant.core.conversation import JsonObject
-from descant.core.tokens import Dialect, TokenTable
+from descant.core.tokens import Dialect
 from descant.engines.adapters.llamacpp_reader import LlamaCppReader
 from descant.engines.adapters.sampling import neutral_sampling, portable_seed
-from descant.engines.adapters.text_prompt import TextPrompts
+from descant.engines.adapters.text_prompt import TextPrompts, tokens_to_preserve
 from descant.engines.base import EngineRequest
 from descant.engines.http.adapter import Adapter, ServerFacts
 
 logger = logging.getLogger("descant")
 
 _RANDOM_SEED = 0xFFFFFFFF
-_MOST_PRESERVED = 256  # the server's time for each request grows with the square of their number
 _GRAMMAR_HEADS = {"gbnf": "", "lark": "%llguidance {}\n"}
 # The server's command line can switch these on for requests that do not mention them.
 _OTHER_SAMPLERS_OFF = {
@@ -66,8 +65,9 @@ class LlamaCpp(Adapter):
     _aborts_on_lark = False
 
     async def describe(self) -> ServerFacts:
-        self._preserved = msgspec.Raw(msgspec.json.encode(_tokens_to_preserve(self.tokens)))
+        self._preserved = msgspec.Raw(msgspec.json.encode(tokens_to_preserve(self.tokens)))
         name = self.options.engine_model  # a server in router mode has several models
+        self.served_name = name or self.model
         self._route = {"model": name} if name else {}
         props = await self.client.ask(f"/props?{urlencode(self._route)}".rstrip("?"), _Props)
         version = props.build_info
@@ -136,17 +136,3 @@ class LlamaCpp(Adapter):
         if constraint is not None:
             body["grammar"] = _GRAMMAR_HEADS[constraint.dialect] + constraint.source
         return body
-
-
-def _tokens_to_preserve(tokens: TokenTable) -> list[str]:
-    """Choose the control tokens whose text the server is to show.
-
-    Any other still comes with its id, unless it follows a broken character: then it can vanish together with the text
-    after it. Vocabularies reserve thousands that no model writes, and number them, so those are left out first.
-    """
-
-    def is_reserved(spelling: str) -> bool:
-        is_numbered = any(map(str.isdigit, spelling))
-        return is_numbered and tokens.controls[spelling] not in tokens.stop_ids
-
-    return sorted(tokens.controls, key=is_reserved)[:_MOST_PRESERVED]

@@ -97,11 +97,11 @@ class Ollama(Adapter):
     gives_ids = False
 
     async def describe(self) -> ServerFacts:
-        self._name = await self._find_model()
+        self.served_name = await self._find_model()
         version = await self.client.version("/api/version")
         hides_controls = release_of(version) >= _FIRST_TO_HIDE_CONTROLS
         # Only a verbose answer has the vocabulary.
-        shown = await self.client.ask("/api/show", _Shown, {"model": self._name, "verbose": hides_controls})
+        shown = await self.client.ask("/api/show", _Shown, {"model": self.served_name, "verbose": hides_controls})
         metadata = shown.model_info
 
         # Ollama puts this token before every prompt, also one that already starts with it.
@@ -144,8 +144,8 @@ class Ollama(Adapter):
         }
         if sampling.seed is not None:
             options["seed"] = portable_seed(sampling.seed)
-        body = {
-            "model": self._name,
+        body: JsonObject = {
+            "model": self.served_name,
             "prompt": self._text_prompts.write(request, self._added, "[img-{}]".format),
             "raw": True,
             "stream": True,

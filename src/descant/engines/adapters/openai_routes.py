@@ -8,6 +8,7 @@ from descant.core.conversation import JsonObject
 from descant.core.tokens import Dialect
 from descant.engines.base import EngineRequest
 from descant.engines.http.adapter import Adapter
+from descant.engines.http.failures import UnavailableError
 
 
 class _Card(Struct):
@@ -35,23 +36,29 @@ class OpenAiRoutes(Adapter):
 
     routing = frozenset({"priority", "cache_salt"})
 
-    served_name: str
-    adapters: tuple[str, ...] = ()  # the names of the model's LoRA adapters
-
     async def find_model(self) -> int | None:
         """Learn the model's name on the server, and return the context length that the server lists for it."""
         listed = await self.client.ask("/v1/models", _Cards)
         cards = {card.id: card for card in listed.data}
         base = next((name for name, card in cards.items() if card.parent is None), None)
         self.served_name = self.choose_model(list(cards), base)
+        self._note_adapters(listed)
         card = cards[self.served_name]
         parent = cards.get(card.parent or "", card)
-        self.adapters = tuple(name for name, other in cards.items() if other.parent is not None)
         return card.max_model_len or parent.max_model_len
 
-    def adapter_for(self, request: EngineRequest) -> str | None:
-        name = request.routing.model
-        return name if name in self.adapters else None
+    async def ping(self) -> None:
+        """Adapters come and go while a server runs. One whose list fails may still generate, which /health shows."""
+        try:
+            listed = await self.client.ask_if_offered("/v1/models", _Cards)
+        except UnavailableError:
+            await self.client.ping("/health")
+        else:
+            if listed:
+                self._note_adapters(listed)
+
+    def _note_adapters(self, listed: _Cards) -> None:
+        self.adapters = tuple(card.id for card in listed.data if card.parent is not None)
 
     def routing_fields(self, request: EngineRequest) -> JsonObject:
         values = {name: getattr(request.routing, name) for name in sorted(self.routing)}

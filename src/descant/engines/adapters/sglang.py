@@ -168,8 +168,8 @@ class Sglang(OpenAiRoutes):
             params[_GRAMMAR_FIELDS[constraint.dialect]] = constraint.source
         body = {"input_ids": request.prompt_ids, "stream": True, "sampling_params": params}
         body |= self.routing_fields(request)
-        if adapter := self.adapter_for(request):
-            body["lora_path"] = adapter
+        if request.routing.model in self.adapters:
+            body["lora_path"] = request.routing.model
         if request.images:
             body["image_data"] = [image.url for image in request.images]
         if sampling.logprobs is not None:

@@ -121,7 +121,7 @@ class Vllm(OpenAiRoutes):
         return _IMAGE_PATH if request.images else self.path
 
     def body(self, request: EngineRequest, max_tokens: int) -> JsonObject:
-        body = {"model": self.adapter_for(request) or self.served_name, "stream": True, **self.routing_fields(request)}
+        body = {"model": self.name_for(request.routing), "stream": True, **self.routing_fields(request)}
         sampling = self._sampling(request, max_tokens)
         if request.images:
             return body | {

@@ -11,14 +11,15 @@ import asyncio
 import secrets
 from asyncio.subprocess import Process
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from contextlib import AbstractAsyncContextManager, aclosing
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeAlias
 
 from descant.config.engine import EngineOptions
+from descant.core.conversation import JsonObject, Routing
 from descant.core.tokens import TokenTable
-from descant.engines.base import Batch, EngineInfo, EngineRequest
+from descant.engines.base import Batch, EngineInfo, EngineRequest, Forwarded
 from descant.engines.embedded.adapter import EmbeddedAdapter
 from descant.engines.embedded.reply import ResumableReply
 from descant.engines.embedded.room import Claim, Room
@@ -90,6 +91,9 @@ class EmbeddedEngine:
         finally:
             writer.cancel()
             await asyncio.wait([writer])
+
+    def forward(self, path: str, body: JsonObject, routing: Routing) -> AbstractAsyncContextManager[Forwarded]:
+        return self._remote.forward(path, body, routing)
 
     async def close(self) -> None:
         await self._remote.close()

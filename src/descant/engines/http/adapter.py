@@ -3,7 +3,7 @@
 import contextlib
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
 import msgspec
@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from descant.config import flag
 from descant.config.engine import EngineOptions
-from descant.core.conversation import JsonObject, Sampling
+from descant.core.conversation import JsonObject, Routing, Sampling
 from descant.core.tokens import Dialect, TokenTable
 from descant.engines.base import EngineInfo, EngineRequest
 from descant.engines.http.client import Client
@@ -35,7 +35,7 @@ class ServerFacts(Struct, frozen=True):
 
 
 class Adapter(ABC):
-    """One server of one kind of engine. startup.py sets `tokens` and `info`."""
+    """One server of one kind of engine. startup.py sets `tokens`, `tokenize_here` and `info`."""
 
     name: ClassVar[str]
     oldest_version: ClassVar[str]
@@ -51,6 +51,9 @@ class Adapter(ABC):
     routing: ClassVar[frozenset[str]] = frozenset()
 
     tokens: TokenTable
+    tokenize_here: Callable[[str], list[int]]
+    served_name: str | None = None
+    adapters: tuple[str, ...] = ()  # the names of the LoRA adapters that it lists now
     info: EngineInfo
     enforced_before: Dialect | None = None  # stands if the server is too busy to be checked when it comes back
 
@@ -74,6 +77,13 @@ class Adapter(ABC):
     @abstractmethod
     def body(self, request: EngineRequest, max_tokens: int) -> JsonObject:
         """Write a request in the engine's own fields."""
+
+    async def ping(self) -> None:
+        """Raise UnavailableError unless the server answers."""
+        await self.client.ping(self.ping_path)
+
+    def name_for(self, routing: Routing) -> str | None:
+        return routing.model if routing.model in self.adapters else self.served_name
 
     def path_for(self, request: EngineRequest) -> str:
         return self.path
@@ -114,13 +124,19 @@ class Adapter(ABC):
     async def post(self, request: EngineRequest, body: bytes, patience: float) -> Transfer:
         """Start a generation, and return its stream. Any status but 200 is a Refusal."""
         interval = min(patience, self.options.token_timeout)
-        headers = {"X-Request-Id": request.routing.request_id, "traceparent": request.routing.traceparent}
-        transfer = await self.client.send(self.path_for(request), body, patience, interval, headers)
+        transfer = await self.client.send(self.path_for(request), body, patience, interval, _headers(request.routing))
         if transfer.status == 200:
             return transfer
         with contextlib.closing(transfer):
             content = await transfer.read_all(_ERROR_BODY_BYTES)
-        raise Refusal(_error_report(content), transfer.status)
+        raise Refusal(_error_report(content), transfer.status, transfer.header(b"retry-after"))
+
+    async def forward(self, path: str, body: JsonObject, routing: Routing) -> Transfer:
+        """Send a client's own request, under the name by which the server knows the model."""
+        named = body | {"model": self.name_for(routing)}
+        patience = self.options.first_token_timeout
+        interval = min(patience, self.options.token_timeout)
+        return await self.client.send(path, msgspec.json.encode(named), patience, interval, _headers(routing))
 
     def explain(self, refusal: Refusal, request: EngineRequest) -> DescantError:
         """Turn the engine's report on a request into the error for its client."""
@@ -156,6 +172,10 @@ class Adapter(ABC):
         if prompt_tokens >= context_length:
             raise ContextOverflowError(prompt_tokens, context_length)
         return min(max_tokens, context_length - prompt_tokens)
+
+
+def _headers(routing: Routing) -> dict[str, str]:
+    return {"X-Request-Id": routing.request_id, "traceparent": routing.traceparent}
 
 
 def _error_report(content: bytes) -> object:

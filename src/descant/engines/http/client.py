@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import os
 import ssl
 from collections.abc import Mapping
@@ -12,7 +13,7 @@ from weakref import WeakSet
 import msgspec
 
 from descant.config import flag
-from descant.engines.http.failures import UnavailableError, is_passing
+from descant.engines.http.failures import BusyError, UnavailableError, is_passing
 from descant.engines.http.transfer import Transfer
 from descant.errors import SetupError
 
@@ -26,6 +27,14 @@ _PORTS = {"http": 80, "https": 443}
 
 class MissingRouteError(SetupError):
     pass
+
+
+class TooManyFilesError(BusyError):
+    status = 503
+    code = "too_many_open_files"
+
+    def __init__(self) -> None:
+        super().__init__("Descant has reached its limit on open files, and cannot open a connection to the engine")
 
 
 class _InsecureError(UnavailableError):
@@ -141,6 +150,8 @@ class Client:
         except ssl.SSLError as error:
             raise _InsecureError(f"no secure connection to the engine: {error}") from None
         except OSError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE):
+                raise TooManyFilesError from None
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise UnavailableError(f"cannot connect to the engine: {cause or 'no answer'}") from None
 

@@ -13,6 +13,7 @@ _OVERFLOW = re.compile(r"(?:context|allowed|model) (?:length|size)(?:(?: is| of)
 _FULL = re.compile(r"context size|kv cache", re.IGNORECASE)
 _REFUSING = (400, 413, 422)
 _PASSING = (502, 503, 504)
+_TRY_LATER = (429, 503)  # which clients are told as they are, so that they wait
 _STATUS_CAUSES = {401: "it refused the key", 403: "it refused the key", 404: "it has no such model or route"}
 
 
@@ -35,7 +36,8 @@ class Refusal(Exception):
     `message` may quote the prompt or the key, so it goes nowhere until `quotes.without_quotes` has cleaned it.
     """
 
-    def __init__(self, report: object, status: int | None = None) -> None:
+    def __init__(self, report: object, status: int | None = None, retry_after: str | None = None) -> None:
+        self._retry_after = retry_after
         fields = _fields_of(report)
         code = status or fields.get("code") or fields.get("status_code")
         self.status = code if isinstance(code, int) else None
@@ -63,7 +65,11 @@ class Refusal(Exception):
         if self.status:
             message += f" with status {self.status}"
             cause = _STATUS_CAUSES.get(self.status, cause)
-        return self._kind()(f"{message}: {cause}")
+        error = self._kind()(f"{message}: {cause}")
+        if self.status in _TRY_LATER:
+            error.status = self.status
+            error.retry_after = self._retry_after
+        return error
 
     def _field_at_fault(self) -> str | None:
         """Find the sampling field that the engine names, in its `param` or else alone in its message."""

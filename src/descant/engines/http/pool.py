@@ -18,8 +18,8 @@ from descant.core.tokens import TokenTable
 from descant.engines.base import EngineInfo, EngineRequest
 from descant.engines.http import startup
 from descant.engines.http.adapter import Adapter
-from descant.engines.http.failures import UnavailableError
-from descant.errors import DescantError, SetupError
+from descant.engines.http.failures import BusyError, UnavailableError
+from descant.errors import DescantError, NotFoundError, SetupError
 
 logger = logging.getLogger("descant")
 
@@ -40,8 +40,9 @@ class PoolMember:
 class Pool:
     def __init__(self, adapters: Sequence[Adapter]) -> None:
         by_url = {adapter.client.url: adapter for adapter in adapters}
-        self._adapters = list(by_url.values())
+        self._servers = list(by_url.values())
         self.members: list[PoolMember] = []
+        self._loras_seen: set[str] = set()
         self._watchers: list[asyncio.Task[None]] = []
 
     @property
@@ -50,7 +51,7 @@ class Pool:
 
     async def start(self, tokens: TokenTable, encode: Callable[[str], list[int]], timeout: float) -> None:
         """Wait until at least one server is up. One that is set up wrongly is an error even so."""
-        self.members = [PoolMember(adapter) for adapter in self._adapters]
+        self.members = [PoolMember(adapter) for adapter in self._servers]
         self._tokens = tokens
         self._encode = encode
         deadline = time.monotonic() + timeout
@@ -75,15 +76,29 @@ class Pool:
         cannot_see = min(info.cannot_see for info in infos)  # empty if any of them sees
         return replace(shortest, dialect=dialect, hidden_tokens=hidden_tokens, cannot_see=cannot_see)
 
+    @property
+    def adapters(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for member in self.members for name in member.adapter.adapters))
+
     def choose(self, request: EngineRequest, tried: Sequence[PoolMember]) -> PoolMember:
         """Pick the best server that is up. Failing that, pick one that was up once, since it may be back."""
         trusted = [member for member in self.members if member.trusted]
         if not trusted:
             raise UnavailableError("no engine serves this model any more")
+        trusted = self._with_adapter(trusted, request.routing.model)
         able = [member for member in trusted if member.adapter.reads(request)] or trusted
         fresh = [member for member in able if member not in tried] or able
         up = [member for member in fresh if member.up] or fresh
         return _balance(up, request.affinity)
+
+    def _with_adapter(self, members: list[PoolMember], name: str) -> list[PoolMember]:
+        """A server that lacks an adapter would answer with the base model, under the adapter's name."""
+        if name not in self._loras_seen:
+            return members
+        able = [member for member in members if name in member.adapter.adapters]
+        if not able:
+            raise NotFoundError(f"the engine no longer has the adapter {name!r}", param="model", code="model_not_found")
+        return able
 
     def has_other(self, tried: Sequence[PoolMember]) -> bool:
         return any(member.trusted and member not in tried for member in self.members)
@@ -121,6 +136,7 @@ class Pool:
 
     async def _connect(self, member: PoolMember) -> None:
         await startup.connect(member.adapter, self._tokens, self._encode)
+        self._loras_seen.update(member.adapter.adapters)
         member.trusted = True
         self.mark_up(member)
 
@@ -132,10 +148,13 @@ class Pool:
             await asyncio.sleep(_WATCH_SECONDS)
             try:
                 if member.up:
-                    await adapter.client.ping(adapter.ping_path)
+                    await adapter.ping()
                 else:
                     await self._connect(member)
+                self._loras_seen.update(adapter.adapters)
                 complaint = ""
+            except BusyError:
+                continue
             except UnavailableError as error:
                 self.mark_down(member, error)
             except SetupError as error:

@@ -8,17 +8,20 @@ This is the hot path. `generate` is the only generator between the socket and th
 
 import asyncio
 import math
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, closing
+from functools import partial
 
 from descant.config.engine import EngineOptions
+from descant.core.conversation import JsonObject, Routing, Sampling
 from descant.core.tokens import TokenTable
-from descant.engines.base import Batch, EngineInfo, EngineRequest
+from descant.engines.base import Batch, EngineInfo, EngineRequest, Forwarded
 from descant.engines.http.adapter import Adapter
 from descant.engines.http.failures import BusyError, Refusal, StalledError, UnavailableError
 from descant.engines.http.pool import Pool, PoolMember
 from descant.engines.http.reader import Reader
 from descant.engines.http.transfer import Transfer
-from descant.errors import DescantError
+from descant.errors import DescantError, EngineError
 
 _RETRY_PAUSE_SECONDS = 0.1
 # SGLang and vLLM answer 200 before they look at a request, and refuse it in the stream's first event. While the
@@ -34,6 +37,10 @@ class RemoteEngine:
     @property
     def ready(self) -> bool:
         return self._pool.ready
+
+    @property
+    def adapters(self) -> tuple[str, ...]:
+        return self._pool.adapters
 
     async def start(self, tokens: TokenTable, encode: Callable[[str], list[int]]) -> EngineInfo:
         try:
@@ -90,6 +97,26 @@ class RemoteEngine:
         self._pool.mark_up(member)
         yield batch
 
+    @asynccontextmanager
+    async def forward(self, path: str, body: JsonObject, routing: Routing) -> AsyncIterator[Forwarded]:
+        member = self._pool.choose(EngineRequest([], Sampling(), routing=routing), [])
+        member.running += 1
+        try:
+            with closing(await member.adapter.forward(path, body, routing)) as transfer:
+                if transfer.status in (401, 403):  # the client would take it for a verdict on its own key
+                    raise EngineError("the engine refused Descant's key")
+                content_type = transfer.header(b"content-type") or "application/json"
+                read = partial(self._read_forwarded, transfer)
+                yield Forwarded(transfer.status, content_type, transfer.header(b"retry-after"), read)
+        finally:
+            member.running -= 1
+
+    async def _read_forwarded(self, transfer: Transfer) -> bytes:
+        transfer.allow(self._options.first_token_timeout)
+        piece = await transfer.read()
+        transfer.deadline = math.inf  # a slow client is not the engine's fault
+        return piece
+
     async def close(self) -> None:
         await self._pool.close()
 
@@ -105,7 +132,7 @@ class RemoteEngine:
             self._pool.mark_down(tried[-1], error)
         if self._pool.has_other(tried):
             return True
-        return len(tried) == 1 and not isinstance(error, StalledError)
+        return len(tried) == 1 and not isinstance(error, StalledError) and not error.retry_after
 
 
 async def _early_batch(transfer: Transfer, reader: Reader) -> Batch | None:

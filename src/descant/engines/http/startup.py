@@ -11,10 +11,14 @@ import logging
 import re
 from collections.abc import Callable
 
+from msgspec import Struct
+
+from descant.config import flag
 from descant.core.tokens import TokenTable
 from descant.engines.base import EngineInfo
 from descant.engines.http.adapter import Adapter
 from descant.engines.http.client import MissingRouteError
+from descant.engines.http.failures import UnavailableError
 from descant.engines.http.grammar_probe import find_dialect
 from descant.errors import SetupError
 
@@ -22,6 +26,16 @@ logger = logging.getLogger("descant")
 
 _SAMPLE = "The quick brown fox, 12345 times: naïve 你好 🦜\n\tdef f(x): return {'a': [x]}"
 _RELEASE = re.compile(r"[a-z]?(\d+(?:\.\d+)*)")
+# Who each kind of server says owns its models.
+_KINDS = {"vllm": "vllm", "sglang": "sglang", "llamacpp": "llamacpp", "library": "ollama", "descant": "Descant"}
+
+
+class _Owner(Struct):
+    owned_by: str | None = None
+
+
+class _Owners(Struct):
+    data: list[_Owner] | None = None
 
 
 async def connect(adapter: Adapter, tokens: TokenTable, encode: Callable[[str], list[int]]) -> None:
@@ -30,8 +44,11 @@ async def connect(adapter: Adapter, tokens: TokenTable, encode: Callable[[str], 
     Raises UnavailableError while the server is away or loading, and SetupError if it is the wrong one.
     """
     adapter.tokens = tokens
+    adapter.tokenize_here = encode
+    await _check_kind(adapter)
     facts = await adapter.describe()
-    _check_version(adapter, facts.version)
+    if adapter.oldest_version:
+        _check_version(adapter, facts.version)
     await _compare_vocabularies(adapter, encode)
 
     lengths = filter(None, (facts.context_length, adapter.options.context_length))
@@ -55,6 +72,28 @@ def release_of(version: str | None) -> tuple[int, ...]:
     found = _RELEASE.match(version or "")
     numbers = tuple(map(int, found[1].split("."))) if found else ()
     return numbers if any(numbers) else ()
+
+
+async def _check_kind(adapter: Adapter) -> None:
+    """Say what seems to be there, if it is not the engine that the operator named."""
+    if adapter.name not in _KINDS.values():
+        return
+    try:
+        listed = await adapter.client.ask_if_offered("/v1/models", _Owners)
+    except UnavailableError:
+        return  # `describe` shows whether the server is away
+    owners = [card.owned_by for card in (listed or _Owners()).data or ()]
+    found = next((_KINDS[owner] for owner in owners if owner in _KINDS), adapter.name)
+    if found != adapter.name:
+        raise SetupError(
+            f"the server at {adapter.client.url} seems to be {found}, not {adapter.name}; " + _remedy(found)
+        )
+
+
+def _remedy(kind: str) -> str:
+    if kind == "Descant":
+        return f"{flag('engine_urls')} takes the engine's own address"
+    return f"use {flag('engine')} {kind}"
 
 
 def _check_version(adapter: Adapter, version: str | None) -> None:

@@ -23,6 +23,7 @@ class Transfer(asyncio.Protocol):
 
     def __init__(self, request: bytes, interval: float) -> None:
         self.status = 0
+        self.headers: dict[bytes, bytes] = {}
         self.deadline = math.inf
         self.patience = 0.0  # the seconds that `deadline` stands for
         self._request = request
@@ -142,7 +143,13 @@ class Transfer(asyncio.Protocol):
     # Called by the parser, as is `on_body`.
 
     def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers[name.lower()] = value
         self._framed |= name.lower() in _FRAMING
+
+    def header(self, name: bytes) -> str | None:
+        """Give a header of the response, unless it could not be passed on."""
+        value = self.headers.get(name, b"").decode("latin-1")
+        return value if value and value.isascii() and value.isprintable() else None
 
     def on_headers_complete(self) -> None:
         if self._parser is None or self.head.done():

@@ -16,8 +16,8 @@ from descant.plugins.vllm.engine import InProcessEngine
 from descant.plugins.vllm.setup import log_with_vllm, served_model, settings_beside, warn_of_unused
 from descant.server.app import app_for
 from descant.server.metrics import Metrics
+from descant.server.opening import open_service
 from descant.server.routes import ROUTES
-from descant.server.service import open_service
 
 _APIS = ("/v1/chat/completions", "/v1/responses", "/v1/messages")
 

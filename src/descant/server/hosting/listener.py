@@ -10,12 +10,12 @@ from typing import Any
 import uvicorn
 
 from descant.config import Settings, flag
-from descant.engines import Engine
 from descant.errors import SetupError
-from descant.model import Model
 from descant.server.app import app_for
 from descant.server.hosting.connection import Connection
-from descant.server.service import FAREWELL_SECONDS, open_service
+from descant.server.opening import open_plan
+from descant.server.plan import Plan
+from descant.server.service import FAREWELL_SECONDS, Service
 
 _BACKLOG = 4096
 _KEEP_ALIVE_SECONDS = 75  # longer than the 60 of common load balancers, so that they close first
@@ -50,16 +50,15 @@ def url_of(listener: socket.socket) -> str:
 
 
 async def serve(
-    model: Model,
-    engine: Engine,
-    settings: Settings,
+    plan: Plan,
     listener: socket.socket,
     *,
-    on_ready: Callable[[], object],
+    on_ready: Callable[[Service], object],
     stop: asyncio.Event,
 ) -> None:
     """Serve until `stop` is set, and then drain."""
-    async with open_service(model, engine, settings) as service:
+    settings = plan.settings
+    async with open_plan(plan) as service:
         config = uvicorn.Config(
             app_for(service),
             interface="asgi3",
@@ -78,7 +77,7 @@ async def serve(
         listener.listen(_BACKLOG)
         serving = asyncio.create_task(server.serve([listener]))
         stopping = asyncio.create_task(stop.wait())
-        on_ready()
+        on_ready(service)
         await asyncio.wait([serving, stopping], return_when=asyncio.FIRST_COMPLETED)
         stopping.cancel()
         server.should_exit = True

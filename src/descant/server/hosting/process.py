@@ -19,62 +19,88 @@ from typing import TypeAlias
 
 from prometheus_client.multiprocess import mark_process_dead
 
-from descant.config.server import Settings
-from descant.engines import Engine
 from descant.errors import DescantError, SetupError
-from descant.model import Model
 from descant.server.hosting.listener import bind, run_loop, serve, url_of
+from descant.server.hosting.open_files import allow_enough_files
 from descant.server.metrics import SHARED_FOLDER_VARIABLE
+from descant.server.plan import Plan
+from descant.server.service import Service
+from descant.server.ticket import as_reported
 
 logger = logging.getLogger("descant")
 
-# Runs in each worker, so it must be something that pickle can carry there.
-Load: TypeAlias = Callable[[], tuple[Model, Engine]]
+# Runs in each worker, at its start and on each reload. So it must be something that pickle can carry there.
+ReadPlan: TypeAlias = Callable[[], Plan]
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_RELOAD = getattr(signal, "SIGHUP", None)  # Windows has none
 _RETRY_SECONDS = 1
 # While a thread prepares a long prompt, the event loop waits this long for the interpreter after each system call.
 _SWITCH_SECONDS = 0.0002
 
 
-def serve_until_signal(load: Load, settings: Settings, workers: int = 1) -> None:
+def serve_until_signal(read_plan: ReadPlan, workers: int = 1, *, reloads: bool = False) -> None:
+    """With `reloads`, SIGHUP reads the plan again. Without, it ends the process as usual."""
+    settings = read_plan().settings
+    allow_enough_files(settings.limits)
+    if reloads:
+        _on_reload(lambda: None)  # until the server is up
     with bind(settings) as listener:
 
         def announce() -> None:
             logger.info("serving on %s/v1", url_of(listener))
 
         if workers == 1:
-            _work(load, settings, listener, announce)
+            _work(read_plan, listener, announce, reloads=reloads)
             return
         with tempfile.TemporaryDirectory(prefix="descant-metrics-") as folder:
             os.environ[SHARED_FOLDER_VARIABLE] = folder
-            _Supervisor(load, settings, listener).run(workers, announce)
+            _Supervisor(read_plan, listener, reloads=reloads).run(workers, announce)
 
 
-def _work(load: Load, settings: Settings, listener: socket.socket, on_ready: Callable[[], object]) -> None:
-    model, engine = load()
+def _on_reload(handler: Callable[[], object]) -> None:
+    if _RELOAD:
+        signal.signal(_RELOAD, lambda *_: handler())
 
+
+def _work(read_plan: ReadPlan, listener: socket.socket, on_ready: Callable[[], object], *, reloads: bool) -> None:
     async def main() -> None:
         loop = asyncio.get_running_loop()
         stop = asyncio.Event()
+        changed = asyncio.Event()
+        chores = []
 
         def signalled(*_: object) -> None:
             signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait for streams
             loop.call_soon_threadsafe(stop.set)
 
-        def ready() -> None:
+        def ready(service: Service) -> None:
             for number in _SIGNALS:
                 signal.signal(number, signalled)
+            chores.append(asyncio.create_task(_reload_on(changed, service, read_plan)))
             gc.freeze()  # the vocabulary is here to stay, and walking it would pause every stream
             sys.setswitchinterval(_SWITCH_SECONDS)
             on_ready()
 
-        await serve(model, engine, settings, listener, on_ready=ready, stop=stop)
+        if reloads:
+            _on_reload(lambda: loop.call_soon_threadsafe(changed.set))
+        await serve(read_plan(), listener, on_ready=ready, stop=stop)
 
     run_loop(main())
 
 
-def _worker(load: Load, settings: Settings, listener: socket.socket, parent: Connection) -> None:
+async def _reload_on(changed: asyncio.Event, service: Service, read_plan: ReadPlan) -> None:
+    while await changed.wait():
+        changed.clear()
+        try:
+            await service.reload(read_plan())
+        except Exception as error:
+            logger.error("the configuration was not reloaded, and the old one stays in force: %s", as_reported(error))
+        else:
+            logger.info("the configuration was reloaded")
+
+
+def _worker(read_plan: ReadPlan, reloads: bool, listener: socket.socket, parent: Connection) -> None:
     """Serve, and tell the supervisor once that this worker is ready (None) or why it cannot start."""
 
     def end_with_parent() -> None:
@@ -83,7 +109,7 @@ def _worker(load: Load, settings: Settings, listener: socket.socket, parent: Con
 
     threading.Thread(target=end_with_parent, daemon=True).start()
     try:
-        _work(load, settings, listener, lambda: parent.send(None))
+        _work(read_plan, listener, lambda: parent.send(None), reloads=reloads)
     except DescantError as error:
         parent.send(str(error))
     except KeyboardInterrupt:
@@ -101,8 +127,9 @@ def _report_from(worker: Connection) -> str | None:
 class _Supervisor:
     """Workers share one listening socket. All must start; from then on, one that dies is replaced."""
 
-    def __init__(self, load: Load, settings: Settings, listener: socket.socket) -> None:
-        self._arguments = (load, settings, listener)
+    def __init__(self, read_plan: ReadPlan, listener: socket.socket, *, reloads: bool) -> None:
+        self._arguments = (read_plan, reloads, listener)
+        self._reloads = reloads
         self._listener = listener
         self._workers: dict[Connection, BaseProcess] = {}
 
@@ -113,11 +140,18 @@ class _Supervisor:
                 for _ in range(count):
                     self._spawn()
                 self._await_start()
+                if self._reloads:
+                    _on_reload(self._pass_on_reload)
                 on_ready()
                 while True:
                     self._replace_the_dead()
         finally:
             self._stop()
+
+    def _pass_on_reload(self) -> None:
+        for worker in self._workers.values():
+            if worker.pid and _RELOAD:
+                os.kill(worker.pid, _RELOAD)
 
     def _spawn(self) -> None:
         context = multiprocessing.get_context("spawn")

@@ -10,6 +10,7 @@ from descant.engines import Engine
 from descant.model import Model
 from descant.server.app import library_settings
 from descant.server.hosting.listener import bind, run_loop, serve, url_of
+from descant.server.plan import plan_for
 
 
 @contextmanager
@@ -25,10 +26,10 @@ def serving(model: Model, engine: Engine, **options: Any) -> Iterator[str]:
         loop = asyncio.get_running_loop()
         stop = asyncio.Event()
 
-        def on_ready() -> None:
+        def on_ready(_: object) -> None:
             ready.set_result(lambda: loop.call_soon_threadsafe(stop.set))
 
-        await serve(model, engine, settings, listener, on_ready=on_ready, stop=stop)
+        await serve(plan_for(model, engine, settings), listener, on_ready=on_ready, stop=stop)
 
     with bind(settings) as listener, ThreadPoolExecutor(1, "descant") as thread:
         url = url_of(listener)

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
 from descant.server.exchange import Exchange
-from descant.server.routes import about, replies, responses, stored
+from descant.server.routes import about, passthrough, replies, responses, stored, tokens
 from descant.server.service import Service
 
 Endpoint: TypeAlias = Callable[[Service, Exchange], Awaitable[None]]
@@ -19,6 +19,10 @@ ROUTES: dict[str, dict[str, Endpoint]] = {
     "/v1/responses/{id}": {"GET": stored.get, "DELETE": stored.delete},
     "/v1/responses/{id}/cancel": {"POST": stored.cancel},
     "/v1/responses/{id}/input_items": {"GET": stored.input_items},
+    "/v1/completions": {"POST": passthrough.forward},
+    "/v1/embeddings": {"POST": passthrough.forward},
+    "/tokenize": {"POST": tokens.tokenize},
+    "/detokenize": {"POST": tokens.detokenize},
     "/v1/models": {"GET": about.models},
     "/v1/models/{name:path}": {"GET": about.model},
     "/health": {"GET": about.health},

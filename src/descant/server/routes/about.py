@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from descant.core.conversation import JsonObject
 from descant.server.exchange import Exchange
 from descant.server.metrics import CONTENT_TYPE
+from descant.server.served_model import ServedModel
 from descant.server.service import Service
 
 
@@ -20,26 +21,29 @@ async def metrics(service: Service, exchange: Exchange) -> None:
 
 
 async def models(service: Service, exchange: Exchange) -> None:
-    name = service.runner.model.name
-    page = {"has_more": False, "first_id": name, "last_id": name}
-    await exchange.answer({"object": "list", "data": [_describe(service, name)]} | page)
+    cards = [_describe(service, served, name) for name, served in service.fleet.names().items()]
+    page = {"has_more": False, "first_id": cards[0]["id"], "last_id": cards[-1]["id"]}
+    await exchange.answer({"object": "list", "data": cards} | page)
 
 
 async def model(service: Service, exchange: Exchange) -> None:
-    """Describe the server's one model, under whatever name was asked for."""
-    await exchange.answer(_describe(service, exchange.request.path_params["name"]))
+    name = exchange.request.path_params["name"]
+    await exchange.answer(_describe(service, service.fleet.find(name), name))
 
 
-def _describe(service: Service, name: str) -> JsonObject:
+def _describe(service: Service, served: ServedModel, name: str) -> JsonObject:
     openai = {"id": name, "object": "model", "created": service.started, "owned_by": "descant"}
-    context_length = service.runner.context_length
     anthropic = {
         "type": "model",
         "display_name": name,
         "created_at": datetime.fromtimestamp(service.started, UTC),
         "lifecycle": "active",
-        "max_input_tokens": context_length,
+        "max_input_tokens": served.context_length,
     }
-    sees = not service.runner.cannot_see and service.settings.images != "note"
-    modalities = ["text", "image"] if sees else ["text"]
-    return openai | anthropic | {"max_model_len": context_length, "input_modalities": modalities}
+    own = {
+        "max_model_len": served.context_length,
+        "input_modalities": ["text", "image"] if served.sees else ["text"],
+        "parent": None if name == served.name else served.name,
+        "ready": served.ready,
+    }
+    return openai | anthropic | own

@@ -22,7 +22,7 @@ _RECORDED: dict[str, ApiName] = {
 async def read_json(service: Service, exchange: Exchange) -> JsonObject:
     ticket = exchange.ticket
     data = await _read_bytes(service, exchange)
-    api = _RECORDED.get(ticket.route) if service.recorder else None
+    api = _RECORDED.get(ticket.route) if service.settings.record else None
     try:
         body = await service.compute(ticket, partial(read_body, data, service.settings.limits))
     except RequestError:
@@ -46,6 +46,7 @@ async def _read_bytes(service: Service, exchange: Exchange) -> bytes:
         size += len(piece)
         service.check_size(size)
         service.capacity.take_bytes(ticket, size)
+    exchange.watch()
     data = b"".join(pieces)
     if encoding is None:
         return data

@@ -34,7 +34,7 @@ async def count_tokens(service: Service, exchange: Exchange) -> None:
     with service.capacity.slot(ticket):
         body = await read_json(service, exchange)
         turn = await resolve_thread(service, ticket, body)
-        count = await service.count_tokens(ticket, turn.request)
+        count = len(await service.prompt_ids(ticket, turn.request))
         await exchange.answer({"input_tokens": count})
 
 

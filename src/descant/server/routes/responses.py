@@ -44,7 +44,7 @@ async def count_tokens(service: Service, exchange: Exchange) -> None:
     with service.capacity.slot(ticket):
         body = await read_json(service, exchange)
         resolved = await resolve(service, ticket, body | {"model": body.get("model") or ""})
-        count = await service.count_tokens(ticket, resolved.request)
+        count = len(await service.prompt_ids(ticket, resolved.request))
         await exchange.answer({"object": "response.input_tokens", "input_tokens": count})
 
 
