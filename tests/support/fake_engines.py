@@ -162,7 +162,8 @@ class FakeEngine:
         quote = f"cannot serve {self._wire.prompt_text(body)} for {request.headers.get('Authorization')}"
         if fault in REFUSALS:
             status = REFUSALS[fault]
-            return web.json_response(self._wire.error(quote, status), status=status)
+            headers = {"retry-after": self.retry_after} if self.retry_after else None
+            return web.json_response(self._wire.error(quote, status), status=status, headers=headers)
         if fault == "overflow":
             return web.json_response(self._wire.overflow(body), status=400)
         if fault == "hangs":

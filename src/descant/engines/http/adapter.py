@@ -59,7 +59,7 @@ class Adapter(ABC):
 
     def __init__(self, client: Client, model: str, options: EngineOptions) -> None:
         backend = options.grammar_backend
-        if backend != "none" and backend not in self.dialects:
+        if backend not in (None, "none", *self.dialects):
             known = ", ".join([*filter(None, self.dialects), "none"])
             raise SetupError(f"the {self.name} engine has no grammar backend {backend!r}; it takes: {known}")
         self.client = client
