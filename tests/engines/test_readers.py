@@ -207,3 +207,15 @@ def test_a_line_without_end_is_given_up():
     with pytest.raises(EngineError, match="more than 64 MiB"):
         for _ in range(65):
             reader.feed(b"x" * 2**20)
+
+
+@pytest.mark.parametrize("size", [1, 7, 10**9])
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n", b"\r"])
+@pytest.mark.parametrize("start", [b"", b"\xef\xbb\xbf", b"\xef\xbb\xbf: hello\n\n"])
+@pytest.mark.parametrize("ping", ["data: {}", "data:{ }", "event: ping\ndata: {}", "data:"])
+def test_every_spelling_of_server_sent_events_is_read(size, line_end, start, ping):
+    first = {"choices": [{"token_ids": [5]}]}
+    last = {"choices": [{"token_ids": [6], "finish_reason": "length"}]}
+    data = (start + sse(first, ping, last, ping, "data: [DONE]")).replace(b"\n", line_end)
+    output = read(VllmReader, data, size)
+    assert (output.ids, output.ending) == ([5, 6], Ending("length"))

@@ -4,7 +4,9 @@ import asyncio
 import datetime
 import gc
 import os
+import socket
 import ssl
+import time
 import weakref
 from contextlib import asynccontextmanager, closing, suppress
 
@@ -161,3 +163,34 @@ def test_https_needs_a_trusted_certificate_for_that_host(run, tmp_path, monkeypa
                 await Client(f"https://127.0.0.1:{port}", None).ask("/", list)
 
     run(scenario())
+
+
+@pytest.mark.parametrize("ending", [b"0\r\n\r\n", b""], ids=["whole", "cut"])
+def test_a_tls_engine_may_close_without_notice_before_a_slow_caller_has_read_all(run, tmp_path, monkeypatch, ending):
+    chunks = 25
+    tls = self_signed(tmp_path / "pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "pem"))
+
+    def answer(listener):
+        with tls.wrap_socket(listener.accept()[0], server_side=True) as connection:  # closing sends no close_notify
+            connection.recv(4096)
+            connection.sendall(CHUNKED)
+            for _ in range(chunks):
+                connection.sendall(b"1000\r\n%b\r\n" % (b"x" * 0x1000))
+                time.sleep(0.001)
+            connection.sendall(ending)
+
+    async def scenario():
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            answering = asyncio.create_task(asyncio.to_thread(answer, listener))
+            client = Client(f"https://localhost:{listener.getsockname()[1]}", None)
+            with closing(await client.send("/", None, 20)) as transfer:
+                await answering
+                await asyncio.sleep(0.02)
+                return await transfer.read_all(10**9)
+
+    if ending:
+        assert run(scenario()) == b"x" * 0x1000 * chunks
+    else:
+        with pytest.raises(UnavailableError, match="broke"):
+            run(scenario())

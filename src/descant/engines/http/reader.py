@@ -1,5 +1,7 @@
 """From the bytes of an engine's stream to batches. No I/O."""
 
+import codecs
+import re
 from abc import ABC, abstractmethod
 
 from descant.core.events import Logprob
@@ -13,6 +15,7 @@ IMPOSSIBLE = -9999.0
 
 _LINE_BYTES = 64 << 20  # vLLM repeats the whole prompt in one event, and SGLang the whole output
 _SSE_FIELDS = (b":", b"event:", b"id:", b"retry:")
+_PING = re.compile(rb"\{\s*\}")  # what some proxies send to keep a connection open
 
 
 class Reader(ABC):
@@ -42,13 +45,13 @@ class Reader(ABC):
 
     def feed(self, data: bytes) -> Batch | None:
         """Return all that `data` completes as one batch. Empty `data` ends the stream, which must have finished."""
-        lines = data.split(b"\n")
+        lines = data.replace(b"\r", b"\n").split(b"\n")  # CRLF then leaves an empty line, which means nothing
         if lines[-1] or self._partial:
             self._carry_over(lines, more=bool(data))
         try:
             for line in lines:
                 if line:
-                    if line.startswith(b"data: {"):
+                    if line.startswith(b'data: {"'):
                         self.read_event(line[6:])
                     else:
                         self._read_other(line)
@@ -103,10 +106,11 @@ class Reader(ABC):
             raise EngineError(f"the engine sent a line of more than {_LINE_BYTES >> 20} MiB")
 
     def _read_other(self, line: bytes) -> None:
+        line = line.removeprefix(codecs.BOM_UTF8)
         event = line.removeprefix(b"data:").strip()
         if event == b"[DONE]":
             self.read_end()
-        elif event and not line.startswith(_SSE_FIELDS):
+        elif event and not _PING.fullmatch(event) and not line.startswith(_SSE_FIELDS):
             self.read_event(event)
 
     @staticmethod

@@ -114,6 +114,10 @@ class Transfer(asyncio.Protocol):
             transport.close()
             return
         self._transport = cast(asyncio.Transport, transport)
+        if hasattr(transport, "set_read_buffer_limits"):
+            # While reading is paused, TLS reads on into a buffer, which uvloop drops if the engine then closes without
+            # close_notify. With these limits it stops at the first byte that waits, and so never meets the end early.
+            transport.set_read_buffer_limits(high=1, low=0)
         self._transport.write(self._request)
         self._request = b""
 
