@@ -1,5 +1,6 @@
 """The parser's interface: what is sent when, token ids, and misuse."""
 
+import msgspec
 import pytest
 
 from descant import (
@@ -239,3 +240,32 @@ def test_misuse_is_refused_clearly():
             again()
     with pytest.raises(RequestError, match="name"):
         Parser("hermes", [{"type": "function", "function": {}}])
+
+
+@pytest.mark.parametrize(
+    ("format", "output"),
+    [
+        ("hermes", '<tool_call>\n{"name": "f", "arguments": {"a": [%s]}}\n</tool_call>'),
+        ("pythonic", "[f(a=[%s])]"),
+        ("qwen3_xml", "<tool_call>\n<function=f>\n<parameter=a>\n[%s]\n</parameter>\n</function>\n</tool_call>"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        (r"x\ud83d", "x\ufffd"),
+        (r"\uDE00x", "\ufffdx"),
+        (r"\ud83d\u0041", "\ufffdA"),
+        (r"\ud83d\ud83d\ude00\ude00", "\ufffd😀\ufffd"),
+        (r"\ud83d\ude00 \\ud83d", "😀 \\ud83d"),
+    ],
+)
+@pytest.mark.parametrize("cut", [True, False])
+def test_an_escape_for_half_a_character_never_reaches_a_client(format, output, written, meant, cut):
+    parser = Parser(format, [{"name": "f", "parameters": {"properties": {"a": {"type": "array"}}}}])
+    text = output % f'"{written}"'
+    pieces = list(text) if cut else [text]
+    events = [event for piece in pieces for event in parser.feed(piece)]
+    [call] = collect(events + parser.finish()).tool_calls
+    assert msgspec.json.decode(call.arguments) == {"a": [meant]}
+    assert call.status == ("repaired" if "\ufffd" in meant else "ok")

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from descant.core.events import Repair
 from descant.core.schema import STRING, Schema
-from descant.core.surrogates import STOP, SURROGATES
+from descant.core.surrogates import STOP, SURROGATES, without_lone_escapes
 from descant.parse.boundary import Boundary
 from descant.parse.choices import Alternatives, Found, Kind, Option, TextUntil
 from descant.parse.loose import QUOTE, spaced
@@ -290,7 +290,7 @@ class LiteralReader:
         if opener.text != '"':
             self._repair_unless_in("python")
         content = self._dialect.quoted_string(opener.text)
-        return (yield from read_quoted(scanner, content, self._sink, self._note_in_string))
+        return (yield from read_quoted(scanner, content, self._sink, self._note_in_string, self._repairs.add))
 
     def _raw_value(self, opener: Found, types: frozenset[str]) -> Step[bool]:
         self._scanner.consume(opener)
@@ -315,7 +315,10 @@ def typed_json(text: str, types: frozenset[str], *, dialect: Dialect, repairs: s
     word = text.strip()
     container = _CONTAINER_TYPES.get(word[:1])
     if container:
-        return whole_json(word, dialect) if container in types else None
+        written = whole_json(word, dialect) if container in types else None
+        if written and without_lone_escapes(word) != word:  # the only repair in there that loses something
+            repairs.add("escape")
+        return written
     scalar = scalar_json(word)
     if scalar:
         return scalar if type_of_scalar(scalar) in types else None

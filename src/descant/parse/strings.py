@@ -5,21 +5,29 @@ import unicodedata
 from collections.abc import Callable
 from functools import lru_cache
 from json.encoder import encode_basestring
+from typing import TypeAlias
 
 from descant.core.events import ArgumentsDelta, Repair
-from descant.core.surrogates import PARSER_MARKS, SURROGATES
+from descant.core.surrogates import PARSER_MARKS, SURROGATES, without_lone_escapes
 from descant.parse.choices import Kind, Option, TextUntil
 from descant.parse.phrases import Phrase, chars, either, exact, seq
 from descant.parse.scanner import Scanner, Sink, Step
 
+_Note: TypeAlias = Callable[[Repair], None]
+
 _HEX = "0-9a-fA-F"
 _HIGH = "[dD][89abAB]"
+_LOW = "[dD][c-fC-F]"
 # The escapes that Python and JSON share pass as they are. A surrogate pair passes whole, so that no delta splits it.
-_SHARED_ESCAPE = rf'\\["\\bfnrt]|\\u(?!{_HIGH})[{_HEX}]{{4}}|\\u{_HIGH}[{_HEX}]{{2}}\\u[{_HEX}]{{4}}'
+_SHARED_ESCAPE = rf'\\["\\bfnrt]|\\u(?!{_HIGH}|{_LOW})[{_HEX}]{{4}}|\\u{_HIGH}[{_HEX}]{{2}}\\u{_LOW}[{_HEX}]{{2}}'
 _UNICODE = seq(exact("\\u"), chars(_HEX, 4, 4))
-_JSON_ESCAPE = either(seq(_UNICODE, _UNICODE), _UNICODE, exact("\\'"), exact("\\"))
+_PAIR = seq(
+    seq(exact("\\u"), chars("dD"), chars("89abAB"), chars(_HEX, 2, 2)),
+    seq(exact("\\u"), chars("dD"), chars("c-fC-F"), chars(_HEX, 2, 2)),
+)
+_JSON_ESCAPE = either(_PAIR, _UNICODE, exact("\\'"), exact("\\"))
 _PYTHON_ESCAPE = either(
-    seq(_UNICODE, _UNICODE),
+    _PAIR,
     _UNICODE,
     seq(exact("\\U"), chars(_HEX, 8, 8)),
     seq(exact("\\x"), chars(_HEX, 2, 2)),
@@ -62,8 +70,11 @@ def quoted_run(opener: str, python: bool, breaks: Phrase) -> TextUntil:
     return TextUntil(stops, _SHARED_ESCAPE + r"|\\/")
 
 
-def read_quoted(scanner: Scanner, run: TextUntil, sink: Sink, note: Callable[[Repair], None]) -> Step[bool]:
-    """Read from after the opening quote. An open string is never closed: the result is then false."""
+def read_quoted(scanner: Scanner, run: TextUntil, sink: Sink, note_python: _Note, note: _Note) -> Step[bool]:
+    """Read from after the opening quote. An open string is never closed: the result is then false.
+
+    `note_python` is told of the repairs that a string in Python would not have needed, and `note` of the others.
+    """
     sink.write('"')
     while True:
         found = yield from scanner.copy(run, sink)
@@ -76,12 +87,15 @@ def read_quoted(scanner: Scanner, run: TextUntil, sink: Sink, note: Callable[[Re
         if found.kind is Kind.DATA:
             sink.write(escaped(text))
             if text < " ":
-                note("control_character")
+                note_python("control_character")
         elif text.startswith("\\u"):
-            sink.write(text)
+            whole = without_lone_escapes(text)  # strict decoders, such as the Anthropic SDK's, refuse half a character
+            sink.write(whole)
+            if whole != text:
+                note("escape")
         else:
             sink.write(escaped(_unescape(text)))
-            note("escape")
+            note_python("escape")
 
 
 def _unescape(escape: str) -> str:
