@@ -33,6 +33,7 @@ def test_a_correct_server_passes_every_probe_on_every_api():
         (api, probe, "pass", []) for api in APIS for probe in PROBES
     ]
     assert "secret" not in outcome.output
+    assert outcome.stderr.splitlines() == [f"{api}: {probe}" for api in APIS for probe in PROBES]
 
 
 def test_a_fault_is_shown_with_its_evidence_and_fails_the_command():

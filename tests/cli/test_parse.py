@@ -59,3 +59,12 @@ def test_a_request_may_hold_custom_and_hosted_tools(tmp_path, caplog):
 def test_a_request_may_hold_no_tools(tmp_path):
     (path := tmp_path / "request.json").write_text('{"messages": [], "tools": null}')
     assert json.loads(descant("parse", "--format", "hermes", "--tools", path, stdin="Hi").out)["content"] == "Hi"
+
+
+@pytest.mark.parametrize("value", ["Oslo", "two\nlines", "its own\r\nline end"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_output_that_was_saved_with_crlf_reads_as_it_was_written(tmp_path, value, line_end):
+    (path := tmp_path / "output.txt").write_text(xml_call(city=value), newline=line_end)
+    result = descant("parse", "--format", "qwen3_xml", path)
+    assert json.loads(json.loads(result.out)["tool_calls"][0]["function"]["arguments"]) == {"city": value}
+    assert ("CRLF" in result.err) == (line_end == "\r\n")

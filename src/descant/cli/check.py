@@ -37,7 +37,14 @@ def check(
     from descant.check import report as reports
     from descant.check.run import check_endpoint
 
-    with Console(stderr=True).status("Connecting") as status:
+    progress = Console(stderr=True)
+    with progress.status("Connecting") as status:
+
+        def announce(api: str, probe: str) -> None:
+            status.update(f"{api}: {probe}")
+            if not progress.is_interactive:  # a log shows no spinner
+                typer.echo(f"{api}: {probe}", err=True)
+
         report = asyncio.run(
             check_endpoint(
                 url,
@@ -46,7 +53,7 @@ def check(
                 api_key=api_key,
                 timeout=timeout,
                 max_tokens=max_tokens,
-                on_probe=lambda api, probe: status.update(f"{api}: {probe}"),
+                on_probe=announce,
             )
         )
     if as_json:

@@ -42,10 +42,15 @@ def parse(
 
 
 def _read_output(file: Path | None) -> str:
-    """Line ends stay as they are: inside an argument they are data."""
+    """Undo the line ends of an editor or a shell that wrote CRLF for each. Among other line ends, CRLF is data."""
     if file is None or str(file) == "-":
-        return decode_text(sys.stdin.buffer.read(), "standard input")
-    return decode_text(read_bytes(file), str(file))
+        text = decode_text(sys.stdin.buffer.read(), "standard input")
+    else:
+        text = decode_text(read_bytes(file), str(file))
+    if not 0 < text.count("\n") == text.count("\r\n"):
+        return text
+    typer.echo("Every line of the output ends in CRLF, so each was read as ending in LF.", err=True)
+    return text.replace("\r\n", "\n")
 
 
 def _read_tools(path: Path) -> tuple[Tool, ...]:

@@ -33,7 +33,7 @@ def render(
         typer.Option(metavar="SOURCE", help="A hub repository, folder or file to take the vocabulary from."),
     ] = None,
 ) -> None:
-    """Print the prompt for a request, and its token count.
+    """Print the prompt for a request. Its token count goes to standard error.
 
     On a terminal, control tokens are highlighted. The same spelling in a message is text, and is not.
     """
@@ -47,7 +47,10 @@ def render(
         shown = "".join(_highlighted(token_ids, loaded.tokens))
     else:
         shown = loaded.tokens.decode(token_ids)
-    sys.stdout.buffer.write(f"{shown}\n\n{len(token_ids)} tokens\n".encode())
+    sys.stdout.buffer.write(shown.encode())
+    sys.stdout.buffer.flush()
+    gap = "\n\n" if sys.stdout.isatty() else ""
+    typer.echo(f"{gap}{len(token_ids)} tokens", err=True)
 
 
 def _read_request(path: Path) -> Conversation:
