@@ -9,17 +9,18 @@ text at an end of the input, a stand-in token takes the neighbour's place and is
 import json
 import secrets
 from array import array
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import msgspec
-import tokenizers
 
 from descant.core.conversation import JsonObject
 from descant.core.surrogates import without_surrogates
 from descant.errors import ModelError
+from descant.loading import encoders
 from descant.loading.hiding import hide_controls
+from descant.loading.long_text import as_list, encode_in_portions
 from descant.loading.vocabulary_cache import EncodingCache, Stretch
 from descant.loading.vocabulary_spec import added_token, is_control, read_pieces, with_added_tokens
 
@@ -31,7 +32,6 @@ class Marker(str):
 
 
 Part: TypeAlias = str | Marker
-_Encoder: TypeAlias = Callable[[list[str]], list[list[int]]]
 
 # Unicode's White_Space, which is what tokenizers strips. Python's own set is wider.
 _WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
@@ -60,7 +60,7 @@ class Vocabulary:
         self.controls = {token["content"]: token["id"] for token in controls}
         self.special_ids = frozenset(token["id"] for token in controls if token["special"])
         self._flags: dict[int | None, JsonObject] = {token["id"]: token for token in controls}
-        self._encode_plain = _compile(msgspec.json.encode(plain))
+        self._encode_plain = self._plain_encoder(plain)
         self._cache = EncodingCache(cache_bytes)
 
     def encode(self, text: str) -> list[int]:
@@ -87,11 +87,17 @@ class Vocabulary:
                 ids.append(item)
             else:
                 ids += known[item]
-        return ids.tolist()
+        return as_list(ids)
 
     @cached_property
-    def _encode_ordinary(self) -> _Encoder:
-        return _compile(self._source)
+    def _encode_ordinary(self) -> encoders.Encoder:
+        return encoders.library_encoder(self._source)
+
+    def _plain_encoder(self, plain: JsonObject) -> encoders.Encoder:
+        faster = None
+        if encoders.LIBRARY_IS_SLOW:
+            faster = encoders.faster_encoder(plain, lambda texts: self._encode_ordinary(texts))
+        return faster or encoders.library_encoder(msgspec.json.encode(plain))
 
     def _stand_in_tokens(self) -> list[JsonObject]:
         first_free = len(self.pieces)
@@ -139,12 +145,12 @@ class Vocabulary:
 
     def _encode_stretches(self, stretches: list[Stretch]) -> Iterator["array[int]"]:
         texts = [stretch.opener + without_surrogates(stretch.text) + stretch.closer for stretch in stretches]
-        for stretch, ids in zip(stretches, self._encode_plain(texts), strict=True):
+        for stretch, ids in zip(stretches, encode_in_portions(texts, self._encode_plain), strict=True):
             if stretch.opener:
-                ids = ids[1:]
+                del ids[:1]
             if stretch.closer:
-                ids = ids[:-1]
-            yield array("I", ids)
+                del ids[-1:]
+            yield ids
 
 
 def _as_spec(tokenizer: str | JsonObject) -> JsonObject:
@@ -152,19 +158,3 @@ def _as_spec(tokenizer: str | JsonObject) -> JsonObject:
     if isinstance(tokenizer, str):
         spec = json.loads(tokenizer)
     return with_added_tokens(spec, []) | {"truncation": None, "padding": None}
-
-
-def _compile(source: bytes) -> _Encoder:
-    """Return a function from texts to ids that releases the GIL, on either generation of the tokenizers API."""
-    try:
-        tokenizer: Any = tokenizers.Tokenizer.from_str(source.decode())
-        encode = _batch_encoder(tokenizer)
-    except Exception as error:  # 0.23 raises nothing more specific
-        raise ModelError(f"tokenizers {tokenizers.__version__} cannot load this vocabulary: {error}") from None
-    return lambda texts: [encoding.ids for encoding in encode(texts, add_special_tokens=False)]
-
-
-def _batch_encoder(tokenizer: Any) -> Any:
-    if hasattr(tokenizer, "compile"):  # from tokenizers 1.0
-        return tokenizer.compile().encode_batch
-    return tokenizer.encode_batch_fast

@@ -25,7 +25,7 @@ from descant.prompt.marks import MARK, PromptMarks
 from descant.prompt.rendered import Prompt
 from descant.prompt.writers import choose_writer
 
-_SUSPECT_CHARACTERS_PER_TOKEN = 8
+_SUSPECT_BYTES_PER_TOKEN = 8
 _SLICE = 1 << 17
 _ENDING_CHARACTERS = 1000
 _TABLES: WeakValueDictionary[object, TokenTable] = WeakValueDictionary()
@@ -105,7 +105,7 @@ class Renderer:
 
     def encode(self, marked: str, scope: str = "", context: int | None = None) -> list[int]:
         """Encode marked text. If it is far longer than `context` tokens, it is refused before most is encoded."""
-        if context and len(marked) > _SUSPECT_CHARACTERS_PER_TOKEN * context:
+        if context and _has_more_bytes(marked, _SUSPECT_BYTES_PER_TOKEN * context):
             self._refuse_if_too_long(marked, scope, context)
         return encode_marked(marked, self._marks, self._vocabulary, scope)
 
@@ -179,6 +179,13 @@ def _token_table(
         )
         _TABLES[key] = table
     return table
+
+
+def _has_more_bytes(text: str, limit: int) -> bool:
+    """Bytes say more about tokens than characters do: a rare ideograph is three tokens, and an emoji up to four."""
+    if len(text) > limit:
+        return True
+    return 4 * len(text) > limit and len(text.encode(errors="replace")) > limit
 
 
 def _endings(format: Format) -> list[tuple[str, TurnStart]]:
