@@ -98,7 +98,7 @@ def _within_limits(scalars: list[Any], parts: list[JsonObject]) -> list[Any]:
     for part in parts if scalars else ():
         keywords = (KEYWORDS["string"] | KEYWORDS["number"]) & part.keys()
         if limits := {key: part[key] for key in sorted(keywords) if not isinstance(part[key], bool)}:
-            scalars = list(filter(Validator(limits, "tools").fits, scalars))
+            scalars = Validator(limits, "tools").fitting(scalars)
     return scalars
 
 

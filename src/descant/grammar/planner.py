@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import msgspec
 
+from descant.core.apart import one_allowance
 from descant.core.conversation import Conversation, TurnStart
 from descant.core.tokens import Constraint, Dialect, TokenTable
 from descant.errors import RequestError
@@ -42,13 +43,14 @@ def plan(
     """Work out how to hold the model to the request's tool choice and schemas, on an engine that reads `dialect`."""
     if not demands_anything(conversation):
         return Plan()
-    demand = demand_of(conversation)
-    try:
-        return _plan(json.dumps(msgspec.to_builtins(demand)), format, start, tokens, dialect)
-    except TooLargeError as error:
-        problem = str(error)
-    except RecursionError:
-        problem = "a schema nests too deeply"
+    with one_allowance():
+        demand = demand_of(conversation)
+        try:
+            return _plan(json.dumps(msgspec.to_builtins(demand)), format, start, tokens, dialect)
+        except TooLargeError as error:
+            problem = str(error)
+        except RecursionError:
+            problem = "a schema nests too deeply"
     param = "tools" if demand.tools else "response_format"
     raise RequestError(f"no grammar can be built: {problem}", param=param)
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from os.path import commonprefix
 
 from descant.grammar.characters import ANY_CHAR, LAST_CHAR, holds, one_of, points, without
+from descant.grammar.javascript import strict_pattern
 from descant.grammar.nodes import EMPTY, Choice, Node, Repeat, Sequence, choice, repeat, sequence
 from descant.grammar.pattern_reader import UnreadablePatternError, read_pattern
 
@@ -59,7 +60,11 @@ def client_regex(pattern: str, *, anchored: bool) -> Node | None:
 
     Unless it is `anchored`, any text may stand around the match, as in JSON Schema.
     """
-    if len(pattern) > _MAX_PATTERN or _FOREIGN_SYNTAX.search(pattern):
+    if len(pattern) > _MAX_PATTERN:
+        return None
+    if not anchored:
+        pattern = strict_pattern(pattern)
+    if _FOREIGN_SYNTAX.search(pattern):
         return None
     try:
         read = read_pattern(_JAVASCRIPT_GROUP_NAME.sub("(", pattern))

@@ -1,19 +1,30 @@
-"""Checks after the fact. They stand behind every grammar, for whatever an engine or a dialect could not enforce."""
+"""Checks after the fact. They stand behind every grammar, for whatever an engine or a dialect could not enforce.
+
+A check that is sure to be quick runs in place. Any other runs in a helper process, and its caller waits.
+"""
 
 import json
+import math
 import random
+import re
+from collections.abc import Callable
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import jsonschema_rs
+import msgspec
 
+from descant.core.apart import TooCostlyError, apart
 from descant.core.conversation import InputGrammar
 from descant.core.repeated_keys import key_with_two_values
 from descant.core.schema import Schema
-from descant.errors import RequestError
+from descant.errors import OutputError, RequestError
+from descant.grammar.javascript import with_strict_patterns
 
 if TYPE_CHECKING:
     from llguidance import LLMatcher, LLTokenizer
+
+T = TypeVar("T")
 
 _LONGEST_PROBLEM = 300
 _LONGEST_SCHEMA = 1_000_000
@@ -21,6 +32,29 @@ _MOST_REFERENCES = 5000  # compiling a chain of them takes quadratic time
 _LARGEST_UNFOLDED = 5000
 _MOST_LARK_PARTS = 800
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+
+# Without these words, a check takes at most the schema's length times the value's.
+_UNFORESEEABLE = re.compile(rb'"(?:pattern":"|patternProperties"|regex"|\$ref"|\$\w+Ref"|unevaluated)')
+_QUICK_SCHEMA = 32_000
+_QUICK_VALUE = 100_000
+_QUICK_PRODUCT = 100_000_000
+_CACHED_CHARACTERS = 2_000_000  # of schemas; compiled, they take about 25 times as many bytes
+
+
+def weight_of(schema: Any) -> float:
+    """A schema's length, or infinity if its length says nothing of its cost."""
+    try:
+        text = msgspec.json.encode(schema)
+    except (ValueError, TypeError, RecursionError):
+        return math.inf
+    if len(text) > _QUICK_SCHEMA or _UNFORESEEABLE.search(text):
+        return math.inf
+    return len(text)
+
+
+def is_quick(weight: float, length: int) -> bool:
+    """Whether a schema of this weight judges any value of this length in a few milliseconds."""
+    return weight <= _QUICK_SCHEMA and length <= _QUICK_VALUE and weight * length <= _QUICK_PRODUCT
 
 
 class Validator:
@@ -30,33 +64,72 @@ class Validator:
     """
 
     def __init__(self, schema: Any, param: str, *, formats: bool = True) -> None:
+        self._param = param
+        self._formats = formats
+        self._weight = weight_of(schema)
         try:
-            text = json.dumps(schema, allow_nan=False)
-            if len(text) > _LONGEST_SCHEMA or text.count('"$ref"') > _MOST_REFERENCES:
-                raise ValueError(f"the limits are {_LONGEST_SCHEMA:,} characters and {_MOST_REFERENCES:,} references")
-            self._schema, self._validator = schema, _compile(text, formats)
-        except (ValueError, RecursionError, jsonschema_rs.ReferencingError) as error:
-            raise RequestError(f"not a usable JSON Schema: {_describe(error)}", param=param) from None
+            self._text = _as_text(schema)
+            problem = self._run(_schema_problem, 0)
+        except (ValueError, RecursionError, TooCostlyError) as error:
+            problem = _describe(error)
+        if problem:
+            raise RequestError(f"not a usable JSON Schema: {problem}", param=param)
 
-    def fits(self, value: Any) -> bool:
-        return self._validator.is_valid(value)
+    def fitting(self, values: list[Any]) -> list[Any]:
+        """Those of the schema's own values that fit it."""
+        try:
+            return self._run(_fitting, len(repr(values)), values)
+        except TooCostlyError as error:
+            raise RequestError(f"not a usable JSON Schema: {error}", param=self._param) from None
 
     def problem(self, json_text: str) -> str | None:
-        """The first way in which a JSON text fails the schema, or None."""
-        repeated = key_with_two_values(json_text)
-        if repeated is not None:
-            return f"the key {repeated[:_LONGEST_PROBLEM]!r} has two values"
+        """The first way in which a JSON text fails the schema, or None. OutputError if that cannot be found out."""
         try:
-            value = json.loads(json_text, parse_constant=_refuse_constant)
-            if self.fits(value):
-                return None
-            if _is_small_unfolded(self._schema):
-                self._validator.validate(value)
-        except jsonschema_rs.ValidationError as error:
-            return _describe(error)
-        except (ValueError, RecursionError) as error:
-            return f"not valid JSON: {_describe(error)}"
-        return "the value does not fit the schema"
+            return self._run(_value_problem, len(json_text), json_text)
+        except TooCostlyError as error:
+            raise OutputError(f"the model's output cannot be checked against its schema: {error}") from None
+
+    def _run(self, check: Callable[..., T], length: int, *arguments: Any) -> T:
+        if is_quick(self._weight, length):
+            return check(self._text, self._formats, *arguments)
+        return apart(check, self._text, self._formats, *arguments)
+
+
+def _as_text(schema: Any) -> str:
+    text = json.dumps(schema, allow_nan=False)
+    if len(text) > _LONGEST_SCHEMA or text.count('"$ref"') > _MOST_REFERENCES:
+        raise ValueError(f"the limits are {_LONGEST_SCHEMA:,} characters and {_MOST_REFERENCES:,} references")
+    return text
+
+
+def _schema_problem(schema_text: str, formats: bool) -> str | None:
+    try:
+        _compiled.get(schema_text, formats)
+    except (ValueError, RecursionError, jsonschema_rs.ReferencingError) as error:
+        return _describe(error)
+    return None
+
+
+def _fitting(schema_text: str, formats: bool, values: list[Any]) -> list[Any]:
+    return list(filter(_compiled.get(schema_text, formats).is_valid, values))
+
+
+def _value_problem(schema_text: str, formats: bool, json_text: str) -> str | None:
+    validator = _compiled.get(schema_text, formats)
+    repeated = key_with_two_values(json_text)
+    if repeated is not None:
+        return f"the key {repeated[:_LONGEST_PROBLEM]!r} has two values"
+    try:
+        value = json.loads(json_text, parse_constant=_refuse_constant)
+        if validator.is_valid(value):
+            return None
+        if _is_small_unfolded(json.loads(schema_text)):
+            validator.validate(value)
+    except jsonschema_rs.ValidationError as error:
+        return _describe(error)
+    except (ValueError, RecursionError) as error:
+        return f"not valid JSON: {_describe(error)}"
+    return "the value does not fit the schema"
 
 
 def _is_small_unfolded(schema: Any) -> bool:
@@ -75,11 +148,35 @@ def _is_small_unfolded(schema: Any) -> bool:
     return False
 
 
-@lru_cache(maxsize=512)
+class _Compiled:
+    """The schemas compiled so far. It starts afresh when they grow too long together."""
+
+    def __init__(self) -> None:
+        self._validators: dict[tuple[str, bool], jsonschema_rs.Validator] = {}
+        self._characters = 0
+
+    def get(self, schema_text: str, formats: bool) -> jsonschema_rs.Validator:
+        validator = self._validators.get((schema_text, formats))
+        if validator is not None:
+            return validator
+        validator = _compile(schema_text, formats)
+        if self._characters > _CACHED_CHARACTERS:
+            self._validators = {}
+            self._characters = 0
+        self._validators[schema_text, formats] = validator
+        self._characters += len(schema_text) + 200  # even an empty schema takes room
+        return validator
+
+
+_compiled = _Compiled()
+
+
 def _compile(schema_text: str, formats: bool) -> jsonschema_rs.Validator:
     schema = json.loads(schema_text)
     if not isinstance(schema, dict | bool):
         raise ValueError("expected an object")
+    if '"pattern' in schema_text:
+        schema = with_strict_patterns(schema)
     validate_formats = None if formats else False  # None leaves it to the schema's draft
     return jsonschema_rs.validator_for(schema, validate_formats=validate_formats, retriever=_refuse_to_fetch)
 
@@ -104,13 +201,28 @@ def check_input_grammar(grammar: InputGrammar, param: str) -> None:
     # llguidance follows rules and brackets on the native stack, and ends the process if that overflows.
     if grammar.syntax == "lark" and sum(map(grammar.definition.count, ":([{")) > _MOST_LARK_PARTS:
         raise RequestError(f"a grammar may have at most {_MOST_LARK_PARTS} rules and brackets", param=param)
-    if problem := _matcher(grammar).get_error():
+    try:
+        problem = apart(_grammar_problem, grammar)
+    except TooCostlyError as error:
+        raise RequestError(f"not a usable {grammar.syntax} grammar: {error}", param=param) from None
+    if problem:
         raise RequestError(f"not a valid {grammar.syntax} grammar: {_first_line(problem)}", param=param)
 
 
 def input_problem(grammar: InputGrammar, text: str) -> str | None:
-    """How a custom tool's input fails its grammar, or None."""
+    """How a custom tool's input fails its grammar, or None. OutputError if that cannot be found out."""
     check_input_grammar(grammar, "tools")
+    try:
+        return apart(_input_problem, grammar, text)
+    except TooCostlyError as error:
+        raise OutputError(f"the model's input cannot be checked against its tool's grammar: {error}") from None
+
+
+def _grammar_problem(grammar: InputGrammar) -> str:
+    return _matcher(grammar).get_error()
+
+
+def _input_problem(grammar: InputGrammar, text: str) -> str | None:
     matcher, data = _matcher(grammar).deep_copy(), text.encode(errors="replace")
     taken = matcher.try_consume_tokens(list(data))
     if taken < len(data):
@@ -130,6 +242,13 @@ def runs_on(definition: str, closer: str) -> bool:
 
     This asks at the end of a few short inputs. It finds the usual case, a last terminal that matches any text.
     """
+    try:
+        return apart(_runs_on, definition, closer)
+    except TooCostlyError:
+        return True  # the input is then left free, and only checked
+
+
+def _runs_on(definition: str, closer: str) -> bool:
     chooser = random.Random(0)
     for _ in range(8 if closer else 0):
         matcher = _matcher(InputGrammar("lark", definition)).deep_copy()

@@ -52,6 +52,13 @@ class CallGate:
         limited = conversation.tool_choice != ToolChoice() or conversation.answer_schema is not None
         return checked or limited or conversation.whole_calls or conversation.call_checks == "retry"
 
+    @property
+    def room_before_check(self) -> int | None:
+        """How many more characters an open call can take before its beginning is checked. None if it will not be."""
+        if not self._held or self._begins_badly or not self._conversation.streamed or self._must_be_whole:
+            return None
+        return LONG_STRING - self._string_length
+
     def __call__(self, events: list[ev.Event]) -> list[ev.Event]:
         if len(events) == 1 and self._lets_by(events[0]):
             return events

@@ -7,7 +7,7 @@ import msgspec
 from descant.core.conversation import Conversation, Tool, free_form_input
 from descant.core.events import CallStatus
 from descant.core.schema import Schema
-from descant.errors import RequestError
+from descant.errors import OutputError, RequestError
 from descant.grammar import Validator, input_problem
 from descant.runner.loose_schemas import as_meant, types_only
 
@@ -126,10 +126,10 @@ def _against_schema(tool: Tool, arguments: str) -> Flaw | None:
 
 
 def _problem(schema: Any, arguments: str) -> str | None:
-    """A tool that is not strict may have a schema that cannot be used. Any arguments fit that."""
+    """A tool that is not strict may have a schema that cannot be used, or costs too much. Any arguments fit that."""
     try:
         return Validator(schema, "tools", formats=False).problem(arguments)
-    except RequestError:
+    except (RequestError, OutputError):
         return None
 
 

@@ -13,6 +13,7 @@ The three are one generator, since every further generator between the engine an
 import asyncio
 import zlib
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from functools import partial
 from typing import Self, TypeAlias
@@ -41,6 +42,9 @@ from descant.runner.turn import Turn
 Progress: TypeAlias = tuple[int, list[Event]]
 # Looks at a turn that is over, and gives the conversation from which the same reply goes on, or None to end it.
 Sequel: TypeAlias = Callable[[Conversation, Outcome], Awaitable[Conversation | None]]
+
+# These threads mostly wait. In asyncio's own few, slow checks would keep new requests from being prepared.
+_CHECKING = ThreadPoolExecutor(256, "descant-checking")
 
 
 class Runner:
@@ -110,7 +114,10 @@ class Runner:
                     await anext(batches, None)
                     yield choice, numbered(events)
                     async for batch in batches:
-                        events = turn.feed(batch)
+                        if turn.has_checks and turn.may_wait(batch):
+                            events = await asyncio.wrap_future(_CHECKING.submit(turn.feed, batch))
+                        else:
+                            events = turn.feed(batch)
                         if turn.interrupted:
                             break
                         if events:

@@ -33,6 +33,7 @@ from descant.runner.outcome import Outcome, Span
 from descant.runner.second_try import MOST_TRIES
 from descant.runner.stop_strings import StopStrings
 from descant.runner.token_ids import TokenReport
+from descant.runner.waiting import CheckCost
 
 _LONGEST_RUN = 64  # tokens
 _REASONING = (ev.ReasoningStart, ev.ReasoningDelta, ev.ReasoningEnd)
@@ -103,6 +104,9 @@ class Turn:
             or conversation.sampling.logprobs is not None
         )
         self._may_retry = may_retry
+        self._may_stop_answer = bool(conversation.stop) and conversation.answer_schema is not None
+        self._check_cost = CheckCost(conversation, tokens)
+        self.has_checks = self._check_cost.checks_anything  # if not, `may_wait` need not be asked
 
     @property
     def tokens_left(self) -> int:
@@ -127,6 +131,16 @@ class Turn:
 
     def opening_of(self, bad_call: BadCall) -> Opening:
         return self._parser.opening_of(bad_call.start)
+
+    def may_wait(self, batch: Batch) -> bool:
+        """Whether `feed` may wait for a helper process, and so must not be called on the event loop."""
+        ids = batch.ids
+        only_adds = not batch.ending and not self._may_stop_answer and self._parser.count_plain(ids) == len(ids)
+        if only_adds:
+            room = self._gate.room_before_check
+            if room is None or self._check_cost.length_of(ids) <= room:
+                return False
+        return not self._check_cost.is_quick(self.output_ids, ids)
 
     def write(self, ids: list[int]) -> list[ev.Event]:
         """Write ids as if the model had, ahead of each request to the engine. They count towards the token limit."""

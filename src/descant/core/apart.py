@@ -1,0 +1,189 @@
+"""Runs a function in a helper process, under a limit on CPU time and on memory.
+
+The libraries that compile and apply a client's schema or grammar hold the GIL, cannot be interrupted, and can be made
+to take any time. A thread would not help. A process can be ended, and it gives all its memory back.
+
+Helpers start when they are needed, and serve one call at a time. They stay for a while, so that their caches work.
+"""
+
+import atexit
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar, cast
+
+T = TypeVar("T")
+
+CPU_SECONDS = 10.0
+MEMORY_BYTES = 1 << 30
+_MOST_HELPERS = 4
+_IDLE_SECONDS = 60.0
+
+_seconds_left: ContextVar[float | None] = ContextVar("seconds_left", default=None)
+
+
+class TooCostlyError(Exception):
+    """The work went past a limit. The message says which."""
+
+
+class _Answer(NamedTuple):
+    result: Any
+    error: Exception | None
+    seconds: float
+
+
+def apart(function: Callable[..., T], *arguments: Any) -> T:
+    """Call a module's function in a helper, and wait for it without the GIL. Never call this on an event loop."""
+    shared_seconds = _seconds_left.get()
+    seconds = CPU_SECONDS if shared_seconds is None else shared_seconds
+    if seconds <= 0:
+        raise _out_of_time()
+    answer = _pool.ask(pickle.dumps((function, arguments, seconds)))
+    if answer is None or shared_seconds is not None:
+        _spend(seconds if answer is None else answer.seconds)
+    if answer is None:
+        raise _out_of_time()
+    if answer.error:
+        raise answer.error
+    return cast(T, answer.result)
+
+
+@contextmanager
+def one_allowance() -> Iterator[None]:
+    """Make all the calls of `apart` within share the CPU time that each would have alone."""
+    token = _seconds_left.set(CPU_SECONDS)
+    try:
+        yield
+    finally:
+        _seconds_left.reset(token)
+
+
+def _spend(seconds: float) -> None:
+    left = _seconds_left.get()
+    if left is not None:
+        _seconds_left.set(left - seconds)
+
+
+def _out_of_time() -> TooCostlyError:
+    return TooCostlyError(f"it takes more than {CPU_SECONDS:g} seconds of CPU time")
+
+
+class _Helper:
+    def __init__(self) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve({MEMORY_BYTES})"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            start_new_session=True,  # Ctrl-C is for the server, which still needs its helpers while it drains
+        )
+
+    def ask(self, question: bytes) -> _Answer | None:
+        """Return None if the helper has ended, and close it."""
+        assert self._process.stdin and self._process.stdout
+        try:
+            self._process.stdin.write(question)
+            self._process.stdin.flush()
+            return cast(_Answer, pickle.load(self._process.stdout))
+        except (OSError, EOFError, pickle.UnpicklingError):
+            self.close()
+            return None
+
+    @property
+    def ran_out_of_time(self) -> bool:
+        return sys.platform != "win32" and self._process.returncode == -signal.SIGPROF
+
+    def close(self) -> None:
+        self._process.kill()
+        with suppress(OSError):
+            self._process.communicate()
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        """A forked process must not share its parent's helpers, or each could read the other's answers."""
+        self._idle: list[_Helper] = []
+        self._places = threading.Semaphore(_MOST_HELPERS)
+
+    def ask(self, question: bytes) -> _Answer | None:
+        """Return None if the time ran out."""
+        with self._places:
+            for helper in self._candidates():
+                answer = helper.ask(question)
+                if answer:
+                    self._idle.append(helper)
+                    return answer
+                if helper.ran_out_of_time:
+                    return None
+        raise TooCostlyError(f"it takes more than {MEMORY_BYTES >> 20} MiB of memory, or crashes the library")
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def _candidates(self) -> Iterator[_Helper]:
+        """A helper that was used before may have left, or be too full. Only the failure of a new one is final."""
+        with suppress(IndexError):
+            yield self._idle.pop()
+        yield _Helper()
+
+
+def _serve(memory_bytes: int) -> None:
+    """The helper's life. Its timers have no handlers, so they end it even in the middle of native code."""
+    _limit_memory(memory_bytes)
+    while _resident_bytes() < memory_bytes // 2:
+        _set_timers(idle_seconds=_IDLE_SECONDS)
+        function, arguments, seconds = pickle.load(sys.stdin.buffer)
+        _set_timers(cpu_seconds=seconds)
+        start = time.process_time()
+        result = error = None
+        try:
+            result = function(*arguments)
+        except MemoryError:
+            raise
+        except Exception as raised:
+            error = raised
+        _set_timers()
+        pickle.dump(_Answer(result, error, time.process_time() - start), sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+
+
+def _set_timers(*, cpu_seconds: float = 0, idle_seconds: float = 0) -> None:
+    if sys.platform != "win32":
+        signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
+        signal.setitimer(signal.ITIMER_REAL, idle_seconds)
+
+
+def _limit_memory(memory_bytes: int) -> None:
+    if sys.platform != "linux":
+        return
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(ValueError):  # the operator's own limit is lower
+        resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, memory_bytes))
+
+
+def _resident_bytes() -> int:
+    if sys.platform != "linux":
+        return 0
+    pages = Path("/proc/self/statm").read_text().split()[1]
+    return int(pages) * os.sysconf("SC_PAGE_SIZE")
+
+
+_pool = _Pool()
+atexit.register(_pool.close)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_pool.forget)

@@ -1,0 +1,46 @@
+"""Foresees which batches can make a turn wait for a check in a helper process. Those are read off the event loop."""
+
+import math
+from collections.abc import Sequence
+
+from descant.core.conversation import Conversation
+from descant.core.tokens import TokenTable
+from descant.grammar import is_quick, weight_of
+
+_ESCAPED = 6  # the most characters that one byte of output becomes in JSON
+_LOOSENED = 2  # the most by which a schema grows in loose_schemas.py
+
+
+class CheckCost:
+    """What it could cost to check all that a turn has written, against the heaviest of its request's schemas."""
+
+    def __init__(self, conversation: Conversation, tokens: TokenTable) -> None:
+        self._pieces = tokens.pieces
+        self._weight = _LOOSENED * _heaviest(conversation)
+        self._measured = 0  # tokens
+        self._length = 0
+
+    @property
+    def checks_anything(self) -> bool:
+        return self._weight > 0
+
+    def length_of(self, ids: Sequence[int]) -> int:
+        """The most characters that these ids can add to a call's arguments."""
+        return _ESCAPED * sum(len(self._pieces[token]) for token in ids)
+
+    def is_quick(self, output_ids: list[int], next_ids: Sequence[int]) -> bool:
+        self._length += self.length_of(output_ids[self._measured :])
+        self._measured = len(output_ids)
+        return is_quick(self._weight, self._length + self.length_of(next_ids))
+
+
+def _heaviest(conversation: Conversation) -> float:
+    schemas = []
+    if conversation.answer_schema is not None:
+        schemas.append(conversation.answer_schema)
+    for tool in conversation.tools:
+        if tool.input_grammar:
+            return math.inf
+        if tool.strict or conversation.call_checks == "retry":
+            schemas.append(tool.parameters)
+    return max(map(weight_of, schemas), default=0)
