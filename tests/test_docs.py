@@ -16,12 +16,16 @@ from tests.support.turns import OSLO, harmony_call, hermes_call
 
 README = ROOT / "README.md"
 LIBRARY = ROOT / "docs/library.md"
+TRAINING = ROOT / "docs/training.md"
 TUTORIAL = ROOT / "docs/tutorial.md"
 MANUAL = sorted((ROOT / "docs").glob("*.md"))
 
 APPLICATIONS = [code for code in code_blocks(LIBRARY, "python") if "create_app" in code]
 EXAMPLES = [
-    (page, code) for page in (README, LIBRARY) for code in code_blocks(page, "python") if code not in APPLICATIONS
+    (page, code)
+    for page in (README, LIBRARY, TRAINING)
+    for code in code_blocks(page, "python")
+    if code not in APPLICATIONS
 ]
 
 
