@@ -1,9 +1,10 @@
 """Looks up what a Responses request refers to: its previous response, and items that it names by their id."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from descant.api import Request, responses
+from descant.api import Options, Request, responses
 from descant.api.responses import Links, ResponsesEncoder
 from descant.api.wire import encode
 from descant.core.conversation import JsonObject
@@ -21,16 +22,31 @@ class ResolvedRequest:
     links: Links
     history: list[JsonObject]
 
+    @property
+    def new_items(self) -> list[JsonObject]:
+        return responses.identified(self.links.items, len(self.history))
+
     async def save(self, store: Store, owner: str) -> None:
         response = self.request.encoder.whole()
-        items = responses.identified(self.links.items, len(self.history))
-        await store.save_after(owner, response, items, self.links.previous_response_id, self.history)
+        await store.save_after(owner, response, self.new_items, self.links.previous_response_id, self.history)
 
 
-async def resolve(service: Service, ticket: Ticket, body: JsonObject) -> ResolvedRequest:
+async def resolve(
+    service: Service,
+    ticket: Ticket,
+    body: JsonObject,
+    *,
+    options: Options | None = None,
+    recent: Mapping[str, list[JsonObject]] | None = None,
+) -> ResolvedRequest:
+    """`recent` has all the items of responses that the caller remembers, whether they are stored or not."""
     links = convert(body, Links)
+    if links.conversation_id:
+        raise RequestError("continue with previous_response_id", param="conversation")
     history = []
-    if links.previous_response_id:
+    if recent and links.previous_response_id in recent:
+        history = recent[links.previous_response_id]
+    elif links.previous_response_id:
         history = await _history(service.store, ticket.owner, links.previous_response_id)
     items = await _without_references(service, ticket, links.items)
     if history:
@@ -40,7 +56,7 @@ async def resolve(service: Service, ticket: Ticket, body: JsonObject) -> Resolve
     stored = service.store is not None and links.store is not False
     if ticket.traced:
         ticket.traced.resolved = layout.Resolved(history, looked_up, stored)
-    read = partial(responses.read_resolved, body, service.options, history, looked_up, stored=stored)
+    read = partial(responses.read_resolved, body, options or service.options, history, looked_up, stored=stored)
     request = await service.compute(ticket, read)
     links = Links(items, links.previous_response_id or None, links.store, links.background)
     return ResolvedRequest(request, links, history)

@@ -60,7 +60,6 @@ class _Body(fields.Common, kw_only=True):
     )
     refused: ClassVar = {
         **fields.Common.refused,
-        "conversation": "continue with previous_response_id",
         "prompt": "this server holds no prompt templates; send instructions and input",
     }
 
@@ -152,6 +151,7 @@ def _new_response(body: _Body, links: Links) -> JsonObject:
         "error": None,
         "model": body.model,
         "previous_response_id": links.previous_response_id,
+        **({"conversation": {"id": links.conversation_id}} if links.conversation_id else {}),
         "instructions": body.instructions,
         "output": [],
         "usage": None,

@@ -18,6 +18,10 @@ _ID_PREFIXES = {
 }
 
 
+class _Named(Struct):
+    id: str
+
+
 class Links(Struct):
     """What the server must know of a request before the rest can be read."""
 
@@ -25,6 +29,13 @@ class Links(Struct):
     previous_response_id: str | None = None
     store: bool | None = None
     background: bool | None = None
+    conversation: str | _Named | None = None
+
+    @property
+    def conversation_id(self) -> str | None:
+        if isinstance(self.conversation, _Named):
+            return self.conversation.id
+        return self.conversation
 
     @property
     def items(self) -> list[JsonObject]:
