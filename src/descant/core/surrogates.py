@@ -20,7 +20,7 @@ PARSER_MARKS = range(0xD802, 0xD880)  # one for each control token that a format
 CONTINUE_HERE = "\ud880"  # where a message ends that the model is to continue
 PROMPT_MARKS = range(0xD881, 0xE000)  # one for each control token that a template writes
 
-_ESCAPE = re.compile(r"\\(?:\\|ud[89ab]\w\w\\ud[c-f]\w\w|(?P<lone>ud[89a-f]\w\w))", re.IGNORECASE)
+_ESCAPE = re.compile(r"\\(?:\\|u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2})|(?P<lone>u(?i:d[89a-f][0-9a-f]{2})))")
 
 
 def without_surrogates(text: str) -> str:
