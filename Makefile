@@ -61,6 +61,7 @@ FLOOR_TESTS = tests/surface tests/cli tests/api/test_every_api.py tests/api/test
 	tests/server/test_http.py tests/server/test_observing.py tests/server/test_process.py \
 	tests/store/test_opening.py tests/store/test_responses.py tests/formats/test_files.py tests/trace/test_files.py \
 	tests/loading/test_hub.py tests/loading/test_vocabulary.py tests/loading/test_vocabulary_files.py \
+	tests/loading/test_long_text.py \
 	tests/grammar/test_real_vocabulary.py tests/grammar/test_schemas.py tests/grammar/test_custom_tools.py \
 	tests/check/test_command.py tests/engines/test_transfer.py tests/engines/test_convert.py \
 	tests/engines/test_embedded.py

@@ -6,8 +6,8 @@ in every dialect, whereas Lark as it came only suits llguidance and a format wit
 
 import json
 import re
-from functools import lru_cache
 
+from descant.grammar.caching import sized_cache
 from descant.grammar.nodes import Node, can_be_empty, choice, optional, repeat, sequence
 from descant.grammar.regexes import client_regex, is_too_large
 
@@ -42,7 +42,7 @@ class _IrregularError(Exception):
     pass
 
 
-@lru_cache(maxsize=64)
+@sized_cache(100_000)
 def regular_lark(definition: str) -> Node | None:
     """What a valid grammar matches. None if it is recursive or huge, or uses `%ignore` or one of the rarer forms."""
     try:

@@ -3,7 +3,6 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 
 import msgspec
 
@@ -14,6 +13,7 @@ from descant.errors import RequestError
 from descant.formats import Format
 from descant.formats.patterns import fill, pieces, split
 from descant.formats.writer import numbering
+from descant.grammar.caching import sized_cache
 from descant.grammar.calls import first_call, later_call, text_to_calls
 from descant.grammar.demand import Demand, demand_of, demands_anything
 from descant.grammar.gbnf import write_gbnf
@@ -26,6 +26,7 @@ from descant.grammar.xgrammar import write_structural_tag
 
 _WRITERS = {"lark": write_lark, "gbnf": write_gbnf, "structural_tag": write_structural_tag}
 _LONGEST_SOURCE = 2_000_000
+_CACHED_CHARACTERS = 16_000_000
 _FEW_TOOLS = 128  # a full grammar for many more passes every check, and then overflows llguidance's 65,535 symbols
 
 
@@ -55,7 +56,7 @@ def plan(
     raise RequestError(f"no grammar can be built: {problem}", param=param)
 
 
-@lru_cache(maxsize=128)
+@sized_cache(_CACHED_CHARACTERS, lambda made: len(made.constraint.source) if made.constraint else 0)
 def _plan(encoded: str, format: Format, start: TurnStart, tokens: TokenTable, dialect: Dialect | None) -> Plan:
     if len(encoded) > _LONGEST_SOURCE:
         raise TooLargeError(f"the schemas are longer than {_LONGEST_SOURCE:,} characters")

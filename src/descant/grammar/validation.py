@@ -19,6 +19,7 @@ from descant.core.conversation import InputGrammar
 from descant.core.repeated_keys import key_with_two_values
 from descant.core.schema import Schema
 from descant.errors import OutputError, RequestError
+from descant.grammar.caching import sized_cache
 from descant.grammar.javascript import with_strict_patterns
 
 if TYPE_CHECKING:
@@ -104,18 +105,18 @@ def _as_text(schema: Any) -> str:
 
 def _schema_problem(schema_text: str, formats: bool) -> str | None:
     try:
-        _compiled.get(schema_text, formats)
+        _compile(schema_text, formats)
     except (ValueError, RecursionError, jsonschema_rs.ReferencingError) as error:
         return _describe(error)
     return None
 
 
 def _fitting(schema_text: str, formats: bool, values: list[Any]) -> list[Any]:
-    return list(filter(_compiled.get(schema_text, formats).is_valid, values))
+    return list(filter(_compile(schema_text, formats).is_valid, values))
 
 
 def _value_problem(schema_text: str, formats: bool, json_text: str) -> str | None:
-    validator = _compiled.get(schema_text, formats)
+    validator = _compile(schema_text, formats)
     repeated = key_with_two_values(json_text)
     if repeated is not None:
         return f"the key {repeated[:_LONGEST_PROBLEM]!r} has two values"
@@ -148,29 +149,7 @@ def _is_small_unfolded(schema: Any) -> bool:
     return False
 
 
-class _Compiled:
-    """The schemas compiled so far. It starts afresh when they grow too long together."""
-
-    def __init__(self) -> None:
-        self._validators: dict[tuple[str, bool], jsonschema_rs.Validator] = {}
-        self._characters = 0
-
-    def get(self, schema_text: str, formats: bool) -> jsonschema_rs.Validator:
-        validator = self._validators.get((schema_text, formats))
-        if validator is not None:
-            return validator
-        validator = _compile(schema_text, formats)
-        if self._characters > _CACHED_CHARACTERS:
-            self._validators = {}
-            self._characters = 0
-        self._validators[schema_text, formats] = validator
-        self._characters += len(schema_text) + 200  # even an empty schema takes room
-        return validator
-
-
-_compiled = _Compiled()
-
-
+@sized_cache(_CACHED_CHARACTERS)
 def _compile(schema_text: str, formats: bool) -> jsonschema_rs.Validator:
     schema = json.loads(schema_text)
     if not isinstance(schema, dict | bool):

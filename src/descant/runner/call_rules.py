@@ -82,7 +82,10 @@ class CallRules:
         if status == "invalid" and tool.free_form and not held:
             # Broken JSON warns a function's client. Free text cannot, and what came before the break would be run.
             return Flaw(cause, f"the model's input to {name!r} is malformed", is_fatal=True)
-        problem = _broken_promise(tool, arguments)
+        try:
+            problem = _broken_promise(tool, arguments)
+        except OutputError as unchecked:
+            problem = str(unchecked)
         if problem:
             return Flaw(cause, problem, is_fatal=True)
         if status == "invalid":
