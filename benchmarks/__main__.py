@@ -12,6 +12,7 @@ screenshots   a further turn of a conversation with 20 screenshots, beside decod
 fleet         twenty models on one vocabulary, beside one
 crowd         1,000 streams at once, and memory over 20,000 requests
 limits        time and memory at ten times the usual size of a request, and past each limit
+bounds        how long other streams wait beside the worst request of each kind, and its memory
 imports       `import descant`, beside importing vLLM's parser
 
 The peers are installed from PyPI into .venv-peers on first use.
@@ -24,7 +25,7 @@ from functools import partial
 
 from benchmarks import imports, peers
 from benchmarks.parsers import growth
-from benchmarks.server import api_growth, crowd, fleet, limits, screenshots, set_up, stalls, streaming
+from benchmarks.server import api_growth, bounds, crowd, fleet, limits, screenshots, set_up, stalls, streaming
 from benchmarks.server.bench import on_bench
 
 
@@ -48,6 +49,7 @@ def main() -> None:
         "fleet": partial(on_bench, fleet.report),
         "crowd": partial(on_bench, crowd.report),
         "limits": partial(on_bench, limits.report),
+        "bounds": partial(on_bench, bounds.report),
         "imports": imports.report,
     }
     if unknown := set(arguments.parts) - set(parts):

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,6 +27,7 @@ PATHS = {
     "chat": "/v1/chat/completions",
     "responses": "/v1/responses",
     "messages": "/v1/messages",
+    "count_tokens": "/v1/messages/count_tokens",
     "relay": "/v1/completions",
 }
 _TIME_LIMIT = 900  # seconds, so that a lost request ends the run
@@ -51,6 +52,16 @@ class Server:
     @property
     def peak_memory(self) -> int:
         return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{self._pid}/status").read_text())[1]) * 1024
+
+    @property
+    def helpers_memory(self) -> int:
+        """The resident bytes of its child processes."""
+        pages = 0
+        for children in Path(f"/proc/{self._pid}/task").glob("*/children"):
+            with suppress(OSError):  # a thread or a child has just ended
+                for child in children.read_text().split():
+                    pages += int(Path(f"/proc/{child}/statm").read_text().split()[1])
+        return pages * resource.getpagesize()
 
     def forget_peak(self) -> None:
         Path(f"/proc/{self._pid}/clear_refs").write_text("5")

@@ -1,0 +1,189 @@
+"""The worst request within the limits for each place in docs/bounds.md, beside ten ordinary streams.
+
+A wait is the CPU time that the server spends while one token of each stream passes through it. That includes what its
+other threads do meanwhile, so it errs upwards. Each request gets a new server, so that the peak of memory is its own.
+To run only some, give words of their names to `python -m benchmarks.server.bounds`.
+"""
+
+import asyncio
+import json
+import random
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from benchmarks.parsers.tables import print_table
+from benchmarks.server.bench import Bench, Server, on_bench
+from benchmarks.server.workload import request
+from tests.server.outsized import PLACES, asking, holding, many_tools, many_turns, prose, tool
+from tests.support.turns import xml_call
+
+BYSTANDERS = 10
+MIB = 1 << 20
+_STEP_SECONDS = 0.005
+_STEPS = 20_000
+
+_SUMS = 'start: expr\nexpr: expr "+" expr | NUM\nNUM: /[0-9]+/'
+_PATCH = 'start: "*** Begin Patch\\n" line+ "*** End Patch"\nline: "+" /(.*)/ "\\n"'
+
+
+class Load(NamedTuple):
+    body: dict[str, Any]
+    output: str = "So."  # what the model writes after its reasoning
+    status: int = 200
+    api: str = "chat"
+
+
+class Cost(NamedTuple):
+    size: int  # bytes of the request and of the model's output
+    wait: float
+    memory: int
+    helpers_memory: int
+
+
+def _ideographs(count: int) -> str:
+    return "".join(random.Random(0).choices([chr(point) for point in range(0x4E00, 0x9FA0)], k=count))
+
+
+def _counting(text: str, status: int = 200) -> Load:
+    return Load(asking(text), status=status, api="count_tokens")
+
+
+def _names(count: int) -> dict[str, Any]:
+    patterns = (rf"^\p{{Lu}}[\p{{L}} '-]{{1,{100 + n}}}$" for n in range(count))
+    return {"type": "object", "properties": {f"p{n}": {"pattern": pattern} for n, pattern in enumerate(patterns)}}
+
+
+def _custom(grammar: str, text: str, status: int = 200) -> Load:
+    custom = {"type": "custom", "name": "f", "format": {"type": "grammar", "syntax": "lark", "definition": grammar}}
+    return Load({"model": "m", "input": "Go.", "tools": [custom]}, xml_call("f", input=text), status, "responses")
+
+
+def _strict(schema: dict[str, Any], value: Any) -> Load:
+    return Load(PLACES["strict_tool"](holding(schema)), xml_call("f", value=json.dumps(value)))
+
+
+def _wide(keys: int) -> dict[str, Any]:
+    return {"type": "object", "properties": {f"key_{n}": {"type": "string"} for n in range(keys)}}
+
+
+def _with_arguments(arguments: str) -> dict[str, Any]:
+    body = many_turns(1)
+    body["messages"][1]["tool_calls"][0]["function"]["arguments"] = arguments
+    return body
+
+
+_UNION = {"anyOf": [*({"const": -n} for n in range(1, 1500)), {"type": "integer"}]}
+
+LOADS: dict[str, Callable[[], Load]] = {
+    "Nothing unusual": lambda: Load(asking(prose(10_000))),
+    "Body: 990,000 values": lambda: Load(asking(unknown=[{"a": [n]} for n in range(330_000)])),
+    "Body: 30 MiB with half an emoji": lambda: Load(asking(unknown="\ud83d" + prose(30 * MIB))),
+    "Body: 300,000 messages": lambda: Load(asking(messages=asking()["messages"] * 300_000), status=400),
+    "Body: past arguments of 30 MiB": lambda: Load(_with_arguments(f'{{"a": [{"[]," * 10 * MIB}0]}}'), status=413),
+    "Body: past arguments of 990,000 values": lambda: Load(
+        _with_arguments(f'{{"a": [{"[]," * 495_000}0]}}'), status=400
+    ),
+    "Prompt: fills the context": lambda: Load(asking(prose(900_000))),
+    "Prompt: 30 MiB of prose": lambda: Load(asking(prose(30 * MIB)), status=400),
+    "Prompt: 1,900,000 ideographs": lambda: Load(asking(_ideographs(1_900_000)), status=400),
+    "Prompt: 2,000,000 spaces": lambda: Load(asking(" " * 1_999_000 + "a")),
+    "Prompt: 2,000 calls": lambda: Load(many_turns(2000)),
+    "Prompt: 2,000 calls, 128 choices": lambda: Load(many_turns(2000) | {"n": 128}),
+    "Prompt: instructions that are echoed and stored": lambda: Load(
+        {"model": "m", "input": "Go.", "instructions": prose(900_000), "stream": True}, api="responses"
+    ),
+    "Count: 4 MiB of prose": lambda: _counting(prose(4 * MIB)),
+    "Count: 30 MiB of prose": lambda: _counting(prose(30 * MIB)),
+    "Count: 30 MiB of one letter": lambda: _counting("a" * 30 * MIB, 400),
+    "Schema: 1,024 strict tools": lambda: Load(many_tools(1024, strict=True)),
+    "Schema: 15,000 keys": lambda: Load(asking(tools=[tool("f", _wide(15_000))]), xml_call("f", key_1="a")),
+    "Schema: 50 patterns": lambda: Load(PLACES["answer"](_names(50)), '{"p1": "Ada"}'),
+    "Schema: 5,000 patterns": lambda: Load(PLACES["answer"](_names(5000)), status=400),
+    "Schema: a strict enum of 5,000 arrays": lambda: _strict({"enum": [[n] for n in range(5000)]}, [7]),
+    "Check: 20,000 items in a union of 1,500": lambda: _strict({"type": "array", "items": _UNION}, [1] * 20_000),
+    "Check: ambiguous grammar, 799 characters": lambda: _custom(_SUMS, "+".join("1" * 400)),
+    "Check: ambiguous grammar, 3,999 characters": lambda: _custom(_SUMS, "+".join("1" * 2000), 502),
+    "Check: a patch of 5,000 lines": lambda: _custom(
+        _PATCH, "*** Begin Patch\n" + "+    total += price * count\n" * 5000 + "*** End Patch"
+    ),
+    "Output: 200,000 tokens of text": lambda: Load(asking(), prose(700_000)),
+    "Output: an unquoted array of 60,000 items": lambda: _strict({"type": "array"}, [1] * 60_000),
+    "Output: 5,000 calls": lambda: Load(many_tools(1), "\n".join([xml_call("tool_0", field_0_0="a")] * 5000)),
+    "Output: near misses of 64 long stop strings": lambda: Load(
+        asking(stop=[f"{'so ' * 330}{n}" for n in range(64)]), "so " * 5000
+    ),
+}
+
+
+async def _ask(bench: Bench, server: Server, load: Load, body: bytes, ids: list[int]) -> None:
+    async def generate() -> None:
+        while True:
+            generation = await bench.engine.accept()
+            generation.load(ids)
+            generation.send()
+
+    generating = asyncio.create_task(generate())
+    response = await server.post(load.api, body)
+    reply = await response.read()
+    generating.cancel()
+    if response.status != load.status:
+        raise AssertionError(f"HTTP {response.status}, and not {load.status}: {reply[:500]!r}")
+
+
+async def _measure(bench: Bench, server: Server, load: Load) -> Cost:
+    body = json.dumps(load.body).encode()
+    ids = bench.model.encode(f"Hm.\n</think>\n\n{load.output}<|im_end|>")
+    ends = [await bench.begin(server, "chat", request("chat", "Think.")) for _ in range(BYSTANDERS)]
+    for _, generation in ends:
+        generation.load(bench.model.encode(" so") * _STEPS)
+
+    async def step() -> float:
+        start = server.cpu
+        for _, generation in ends:
+            generation.send(1)
+        for response, _ in ends:
+            await response.content.readuntil(b'so"}')
+        return server.cpu - start
+
+    await step()
+    server.forget_peak()
+    memory = server.memory
+    waits = []
+    helpers_memory = 0
+    asking = asyncio.create_task(_ask(bench, server, load, body, ids))
+    while not asking.done():
+        waits.append(await step())
+        helpers_memory = max(helpers_memory, server.helpers_memory)
+        await asyncio.wait([asking], timeout=_STEP_SECONDS)
+    await asking
+    waits.append(await step())  # for what follows the reply
+    for response, _ in ends:
+        response.close()
+    return Cost(len(body) + len(load.output), max(waits), server.peak_memory - memory, helpers_memory)
+
+
+async def report(bench: Bench, words: Sequence[str] = ()) -> None:
+    rows = []
+    for name, make_load in LOADS.items():
+        if words and not any(word in name for word in words):
+            continue
+        load = make_load()
+        async with bench.descant() as server:
+            cost = await _measure(bench, server, load)
+        figures = (
+            cost.size / 1e3,
+            cost.wait * 1e3,
+            cost.memory / 1e6,
+            cost.memory / cost.size,
+            cost.helpers_memory / 1e6,
+        )
+        rows.append([name, str(load.status), *(f"{figure:,.0f}" for figure in figures)])
+        print(*rows[-1], sep="  ", file=sys.stderr)
+    head = ["Request", "Status", "kB", "Longest wait, ms", "Rise in memory, MB", "Times the size", "Helpers, MB"]
+    print_table("The worst requests within the limits, beside ten ordinary streams", head, rows)
+
+
+if __name__ == "__main__":
+    on_bench(partial(report, words=sys.argv[1:]))
