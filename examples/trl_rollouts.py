@@ -1,7 +1,9 @@
 """Train Granite with TRL's GRPO on real tool loops, whose tokens are never encoded a second time.
 
-pip install trl
+pip install trl==1.20.0
 python examples/trl_rollouts.py
+
+It takes one step, which needs about 6 GB of memory on a CPU.
 """
 
 import json
@@ -67,6 +69,10 @@ def play(policy, messages):
 
 
 def rollout_func(prompts, trainer):
+    """Play each prompt once, since TRL's sampler has already repeated it `num_generations` times.
+
+    TRL leaves out of the loss the ids whose `env_mask` is 0, and passes `answer` on to the reward.
+    """
     fields = {"prompt_ids": [], "completion_ids": [], "logprobs": [], "env_mask": [], "answer": []}
     for messages in prompts:
         rollout, reply = play(trainer.model, messages)
