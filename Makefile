@@ -27,7 +27,7 @@ lint: .venv/.tests
 	@touch $@
 
 .venv/.tests: pyproject.toml constraints.txt | .venv/bin/python
-	.venv/bin/python $(INSTALL) -c constraints.txt -e '.[dev,embedded,otel,postgres]'
+	.venv/bin/python $(INSTALL) -c constraints.txt -e '.[dev,embedded,mcp,otel,postgres]'
 	@touch $@ .venv/.serves
 
 # The targets below need more: see docs/development.md.
@@ -76,7 +76,7 @@ install-floors: .venv-floors/.ready
 	$(PYTHON) -m venv --clear .venv-floors
 	.venv-floors/bin/python tests/floors.py > .venv-floors/constraints.txt
 	.venv-floors/bin/python $(INSTALL) --no-compile -c .venv-floors/constraints.txt \
-		-e '.[embedded,otel,postgres,sentencepiece]' anthropic hypothesis openai openai-harmony pytest tiktoken
+		-e '.[embedded,mcp,otel,postgres,sentencepiece]' anthropic hypothesis openai openai-harmony pytest tiktoken
 	@touch $@
 
 test-programs: .venv/.tests

@@ -91,6 +91,13 @@ class ShutdownError(DescantError):
         super().__init__("the server shut down before the reply was finished; send the request again")
 
 
+class McpError(DescantError):
+    """An MCP server did not list its tools. The status is OpenAI's for this."""
+
+    status = 424
+    code = "mcp_error"
+
+
 class OutputError(DescantError):
     """The model's output broke a guarantee of the request, such as a strict schema."""
 

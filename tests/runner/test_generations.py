@@ -2,14 +2,11 @@
 
 import asyncio
 
-import pytest
 from msgspec.structs import replace
 
-from descant import CallStart, Finish, collect
 from descant.config import Policy
-from descant.core.conversation import Conversation, Message, Tool, ToolChoice
+from descant.core.conversation import Conversation, Message, Tool
 from descant.engines import ReplayEngine
-from descant.errors import OutputError
 from descant.runner import Runner
 from tests.server.pipeline import model_in
 from tests.support.turns import hermes_call, thought
@@ -19,47 +16,15 @@ ASKING = Conversation((Message("user", "Weather?"),), (TOOL,))
 OSLO, ROME = (hermes_call(f'{{"city": "{city}"}}') for city in ("Oslo", "Rome"))
 
 
-def run(script, conversation=ASKING, sequel=None, policy=None, batch_size=3):
+def run(script, conversation=ASKING, policy=None, batch_size=3):
     async def scenario():
         engine = ReplayEngine(script, batch_size=batch_size)
         runner = await Runner.start(model_in("hermes"), engine, policy or Policy())
         job = runner.prepare(conversation)
-        events = [event async for _, events in runner.run(job, sequel) for event in events]
+        events = [event async for _, events in runner.run(job) for event in events]
         return events, job.replies[0], engine.requests
 
     return asyncio.run(scenario())
-
-
-def going_on(times):
-    async def sequel(conversation, outcome):
-        if len(conversation.messages) > times:
-            return None
-        return replace(conversation, messages=(*conversation.messages, Message("user", "Go on.")))
-
-    return sequel
-
-
-@pytest.mark.parametrize("batch_size", [1, 3, "all"])
-def test_generations_make_one_reply(batch_size):
-    events, reply, requests = run([OSLO, ROME + OSLO, "Done."], sequel=going_on(2), batch_size=batch_size)
-    assert [event.index for event in events if isinstance(event, CallStart)] == [0, 1, 2]
-    assert [event for event in events if isinstance(event, Finish)] == [events[-1]]
-    assert (collect(events).content, events[-1].reason) == ("Done.", "tool_calls")
-    assert events[-1].usage.prompt_tokens == sum(len(request.prompt_ids) for request in requests)
-    assert events[-1].usage.output_tokens == sum(len(each.turn.output_ids) for each in reply.generations)
-
-
-def test_a_fault_is_an_outcome_that_a_sequel_can_answer():
-    strict = replace(ASKING, tools=(replace(TOOL, strict=True),), tool_choice=ToolChoice("required"))
-    wrong = hermes_call('{"town": "Oslo"}')
-
-    async def second_try(conversation, outcome):
-        return conversation if outcome.fault else None
-
-    events, _, _ = run([wrong, ROME], strict, second_try)
-    assert [call.arguments for call in collect(events).tool_calls] == ['{"city": "Rome"}']
-    with pytest.raises(OutputError, match="breaks its schema"):
-        run([wrong, ROME], strict)
 
 
 def test_each_token_says_whether_it_was_sampled_or_written():

@@ -1,6 +1,6 @@
 """What every API provides: a request read into a Conversation, and an encoder for its events."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, Literal, Protocol, TypeAlias, TypeVar
 
@@ -9,6 +9,8 @@ from descant.api.seal import Sealer
 from descant.core.conversation import Conversation, JsonObject
 from descant.core.events import Event
 from descant.core.intake import Intake
+from descant.core.mcp import McpUse
+from descant.core.shortening import Clearing, Compaction
 from descant.errors import DescantError
 
 ApiName: TypeAlias = Literal["chat", "responses", "messages"]
@@ -16,12 +18,13 @@ ApiName: TypeAlias = Literal["chat", "responses", "messages"]
 
 @dataclass(frozen=True)
 class Options:
-    """How replies are written, whatever the request says."""
+    """How requests are read and replies are written, whatever a request says."""
 
     sealer: Sealer = field(default_factory=Sealer)
     reasoning_field: Literal["reasoning", "reasoning_content"] = "reasoning"
     reasoning_events: Literal["openai", "open-responses"] = "openai"
     framing: Framing = SSE
+    mcp_servers: Mapping[str, str] = field(default_factory=dict)  # URLs, each by itself or by the tool it stands for
 
 
 class Encoder(Protocol):
@@ -55,3 +58,6 @@ class Request(Generic[E]):
     stream: bool
     choices: int = 1
     intake: Intake = field(default_factory=Intake)  # what the request holds that is left out
+    clearings: Sequence[Clearing] = ()
+    compaction: Compaction | None = None
+    mcp: McpUse | None = None

@@ -66,6 +66,11 @@ class Shelf:
             self.spend(len(lines[-1]))
         return Content("\n".join(lines))
 
+    def list_loaded(self) -> None:
+        """List the loaded tools at the start of the prompt, since the messages that declared them are gone."""
+        self.spend(len(self._offered))
+        self._offered = {name: replace(tool, loaded=False) for name, tool in self._offered.items()}
+
     def withdraw(self, names: Sequence[str]) -> Content:
         """Stop the model from calling these tools, and give the text that tells it so."""
         for name in names:

@@ -1,9 +1,12 @@
 """Messages, put together from the blocks or items that a client sends back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from descant.api.digest import Digest, OpenCall
 from descant.core.content import Content, joined
-from descant.core.conversation import Call, Message, Role
+from descant.core.conversation import Call, JsonObject, Message, Role
+from descant.core.shortening import instructions_in, open_calls, summary_message
 
 
 @dataclass
@@ -76,6 +79,21 @@ class Transcript:
         """Add to the assistant's latest text, with nothing between the two."""
         texts = self.assistant.texts
         texts[-1:] = [joined([*texts[-1:], content], "")]
+
+    def compact(self, digest: Digest) -> None:
+        """Put a summary in the place of all so far, but for the instructions."""
+        if self.has_answer or not digest.client_prunes:
+            self._entries = [*instructions_in(self.messages())]
+        self._entries.append(summary_message(digest.summary))
+        self.has_answer = False
+        self._open_calls = 0
+        for call in digest.calls:
+            self.add_call(Call(call.id, call.name, call.arguments))
+
+    def digest(self, tools: Sequence[JsonObject], *, client_prunes: bool) -> Digest:
+        """Gather what must survive a summary of all so far."""
+        calls = tuple(OpenCall(call.id, call.name, call.arguments) for call in open_calls(self.messages()))
+        return Digest(descant_compaction=1, calls=calls, tools=tuple(tools), client_prunes=client_prunes)
 
     def messages(self) -> list[Message]:
         messages = []

@@ -4,6 +4,7 @@ import ipaddress
 import math
 import re
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -16,6 +17,7 @@ from descant.errors import SetupError
 _SHORTEST_SEAL_KEY = 16
 _FIXED = ("host", "port", "cors_origins", "store", "retention_days", "seal_keys", "record", "record_bytes", "otel")
 _FIXED_LIMITS = ("client_timeout", "drain_timeout")
+_MCP_SERVER = re.compile(r"(?:(?P<tool>web_search|browser|python)=)?(?P<url>https?://[^\s/]+\S*)")
 _HOST = re.compile(r"(?:[\w.-]+|\[[\da-fA-F:]+])(?::\d{1,5})?")
 
 
@@ -75,6 +77,16 @@ class Settings(Struct, frozen=True, kw_only=True):
     image_hosts: Annotated[
         tuple[str, ...],
         Option("Access", "A host, or host:port, from which image URLs are fetched.", "HOST", flag="--image-host"),
+    ] = ()
+    mcp_servers: Annotated[
+        tuple[str, ...],
+        Option(
+            "Access",
+            "An MCP server whose tools requests may use. With web_search=, browser= or python= before it, it stands "
+            "for that hosted tool. It needs the mcp extra.",
+            "URL",
+            flag="--mcp-server",
+        ),
     ] = ()
 
     store: Annotated[
@@ -143,6 +155,11 @@ class Settings(Struct, frozen=True, kw_only=True):
         for host in self.image_hosts:
             if not _HOST.fullmatch(host):
                 raise SetupError(f"{flag('image_hosts')}: expected a host such as cdn.example.org, got {host!r}")
+        if not all(map(_MCP_SERVER.fullmatch, self.mcp_servers)):
+            expected = "an http(s) URL, alone or after web_search=, browser= or python="
+            raise SetupError(f"{flag('mcp_servers')}: expected {expected}")
+        if self.mcp_servers and not find_spec("mcp"):
+            raise SetupError(f"{flag('mcp_servers')} needs the mcp extra: pip install 'descant[mcp]'")
         if not self.heartbeat > 0:
             raise SetupError(f"{flag('heartbeat')}: expected a positive number, got {self.heartbeat}")
         if not (self.api_keys or self.allow_no_key or is_loopback(self.host)):
@@ -150,6 +167,12 @@ class Settings(Struct, frozen=True, kw_only=True):
                 f"{flag('host')} {self.host} lets other machines use the server; "
                 f"give {flag('api_keys')}, or {flag('allow_no_key')} if the network protects it"
             )
+
+    @property
+    def mcp_urls(self) -> dict[str, str]:
+        """The URL of each MCP server, under the hosted tool that it stands for or else under itself."""
+        matches = filter(None, map(_MCP_SERVER.fullmatch, self.mcp_servers))
+        return {match["tool"] or match["url"]: match["url"] for match in matches}
 
     def __repr__(self) -> str:
         return f"<Settings for {self.host}:{self.port}>"  # keys and the store's password stay out of logs

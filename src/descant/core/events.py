@@ -8,6 +8,9 @@ from collections.abc import Sequence
 from typing import Literal, Self, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import astuple
+
+from descant.core.mcp import McpCall, McpTool
 
 BlockStatus: TypeAlias = Literal["ok", "truncated"]
 CallStatus: TypeAlias = Literal["ok", "repaired", "invalid", "truncated"]
@@ -99,11 +102,49 @@ class Tokens(_Value, frozen=True):
     logprobs: tuple[Logprob, ...] = ()  # one for each id, if the request asks for those too
 
 
+class Cleared(_Value, frozen=True):
+    """The server has removed old results or reasoning from the prompt, as the request asked."""
+
+    what: Literal["results", "reasoning"]
+    count: int
+    tokens: int
+
+
+class CompactionStart(_Value, frozen=True):
+    pass
+
+
+class CompactionEnd(_Value, frozen=True):
+    summary: str
+
+
+class McpListed(_Value, frozen=True):
+    server: str
+    tools: tuple[McpTool, ...]
+
+
+class McpApprovalAsked(_Value, frozen=True):
+    call: McpCall
+
+
+class McpCallStart(_Value, frozen=True):
+    call: McpCall
+
+
+class McpCallEnd(_Value, frozen=True):
+    output: str
+    failed: bool = False
+
+
 class Usage(Struct, frozen=True, gc=False):
     prompt_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0
     reasoning_tokens: int = 0
+
+    @classmethod
+    def total(cls, usages: Sequence[Self]) -> Self:
+        return cls(*map(sum, zip(*map(astuple, usages), strict=True)))
 
     @classmethod
     def of_choices(cls, usages: Sequence[Self]) -> Self:
@@ -126,6 +167,10 @@ class Finish(_Value, frozen=True):
 
 Delta: TypeAlias = ReasoningDelta | TextDelta | ArgumentsDelta
 DELTAS = (ReasoningDelta, TextDelta, ArgumentsDelta)  # for isinstance, which is slower on a union
+# What the server does between the model's turns. No parser makes these.
+ServerWork: TypeAlias = (
+    Cleared | CompactionStart | CompactionEnd | McpListed | McpApprovalAsked | McpCallStart | McpCallEnd
+)
 Event: TypeAlias = (
     ReasoningStart
     | ReasoningDelta
@@ -138,5 +183,6 @@ Event: TypeAlias = (
     | CallEnd
     | Logprobs
     | Tokens
+    | ServerWork
     | Finish
 )

@@ -2,7 +2,7 @@
 
 from descant.runner.job import Generation, Job, ReplyInProgress
 from descant.runner.outcome import Outcome, Span
-from descant.runner.runner import Progress, Runner, Sequel
+from descant.runner.runner import Progress, Runner
 from descant.runner.turn import Step, Turn
 
-__all__ = ["Generation", "Job", "Outcome", "Progress", "ReplyInProgress", "Runner", "Sequel", "Span", "Step", "Turn"]
+__all__ = ["Generation", "Job", "Outcome", "Progress", "ReplyInProgress", "Runner", "Span", "Step", "Turn"]

@@ -9,7 +9,7 @@ usage and makes the finish.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from descant.core.events import CallEnd, CallStart, Event, Finish, Usage
 from descant.prompt.rendered import Prompt
@@ -44,8 +44,8 @@ class ReplyInProgress:
             usage = generation.turn.usage
             if generation.turn.earlier:
                 usage = replace(usage, prompt_tokens=0, cached_tokens=0)
-            counts.append(astuple(usage))
-        return Usage(*map(sum, zip(*counts, strict=True)))
+            counts.append(usage)
+        return Usage.total(counts)
 
     def numbered(self, events: list[Event]) -> list[Event]:
         """Give each call among a turn's events its place in the reply. Every batch passes through here."""

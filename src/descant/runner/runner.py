@@ -3,7 +3,7 @@
 `prepare` does all that can refuse a request, so that a refusal comes before any of the reply. `run` then makes the
 events of each choice in three loops, one inside the other:
 
-    for each generation                 a bad call gets a second try, and a sequel may ask for another
+    for each generation                 a bad call gets a second try
         for each request to the engine  a turn takes another once Descant has closed its reasoning
             for each batch of tokens    the only part that a token pays for
 
@@ -12,10 +12,9 @@ The three are one generator, since every further generator between the engine an
 
 import asyncio
 import zlib
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
-from functools import partial
 from typing import Self, TypeAlias
 
 from msgspec.structs import replace
@@ -40,8 +39,6 @@ from descant.runner.turn import Turn
 
 # Which of a request's choices, and what happened in it.
 Progress: TypeAlias = tuple[int, list[Event]]
-# Looks at a turn that is over, and gives the conversation from which the same reply goes on, or None to end it.
-Sequel: TypeAlias = Callable[[Conversation, Outcome], Awaitable[Conversation | None]]
 
 # These threads mostly wait. In asyncio's own few, slow checks would keep new requests from being prepared.
 _CHECKING = ThreadPoolExecutor(256, "descant-checking")
@@ -94,12 +91,12 @@ class Runner:
         """Give the ids of the prompt that `prepare` would write, even of one that is too long."""
         return self.history.render(conversation, scope=scope).token_ids
 
-    def run(self, job: Job, sequel: Sequel | None = None) -> AsyncGenerator[Progress, None]:
+    def run(self, job: Job) -> AsyncGenerator[Progress, None]:
         """Stream a job's events. The first item says that the engine has accepted it, and closing stops the engine."""
-        streams = [self._run(job, choice, sequel) for choice in range(len(job.replies))]
+        streams = [self._run(job, choice) for choice in range(len(job.replies))]
         return streams[0] if len(streams) == 1 else merged(streams)
 
-    async def _run(self, job: Job, choice: int, sequel: Sequel | None) -> AsyncGenerator[Progress, None]:
+    async def _run(self, job: Job, choice: int) -> AsyncGenerator[Progress, None]:
         reply = job.replies[choice]
         numbered = reply.numbered
         if reply.generations[0].turn.tokens_left == 0:
@@ -128,11 +125,13 @@ class Runner:
                     steer = self._steering.past_reasoning(turn.conversation, turn.closings)
                     events += turn.write(steer.ids)
 
-            prepare_next = await self._what_follows(generation, turn.outcome, job.scope, sequel)
-            if prepare_next is None:
+            outcome = turn.outcome
+            if outcome.bad_call is None:
                 break
             yield choice, numbered(events)
-            reply.generations.append(await asyncio.to_thread(prepare_next))
+            again = await asyncio.to_thread(self._second_try, generation, outcome, outcome.bad_call, job.scope)
+            reply.generations.append(again)
+        self._remember(generation, outcome, job.scope)
         yield choice, [*numbered(events), reply.conclude()]
 
     async def _fill_cache(self, job: Job) -> None:
@@ -142,19 +141,6 @@ class Runner:
         async with aclosing(self.engine.generate(request)) as batches:
             async for _ in batches:
                 pass
-
-    async def _what_follows(
-        self, generation: Generation, outcome: Outcome, scope: str, sequel: Sequel | None
-    ) -> Callable[[], Generation] | None:
-        if outcome.bad_call:
-            return partial(self._second_try, generation, outcome, outcome.bad_call, scope)
-        self._remember(generation, outcome, scope)
-        if sequel is None:
-            return None
-        following = await sequel(generation.turn.conversation, outcome)
-        if following is None:
-            return None
-        return partial(self._generation, following, scope)
 
     def _second_try(self, failed: Generation, outcome: Outcome, bad_call: BadCall, scope: str) -> Generation:
         """All the tries share the request's token limit."""

@@ -12,15 +12,17 @@ from time import monotonic
 from descant.api import Encoder
 from descant.config import Settings
 from descant.errors import DescantError
-from descant.runner import Job, Progress
+from descant.runner import Progress
 from descant.server.outlets import Outlet
 from descant.server.ticket import Abandoned, Ticket, as_reported
 
 
 class Delivery:
-    def __init__(self, ticket: Ticket, job: Job, encoder: Encoder, outlet: Outlet, settings: Settings) -> None:
+    def __init__(
+        self, ticket: Ticket, prompt_ids: list[int], encoder: Encoder, outlet: Outlet, settings: Settings
+    ) -> None:
         self._ticket = ticket
-        self._job = job
+        self._prompt_ids = prompt_ids
         self._encoder = encoder
         self._outlet = outlet
         self._heartbeat = settings.heartbeat
@@ -72,7 +74,7 @@ class Delivery:
             # Nothing is sent until the engine has accepted, so that a refusal can still be an HTTP status.
             accepted = await anext(progress)
             self._writing = True
-            await self._outlet.open(self._job.prompt.token_ids)
+            await self._outlet.open(self._prompt_ids)
             self._writes += 1
             await write(feed(*accepted))
             self._writing = False

@@ -109,12 +109,11 @@ class Exchange:
     async def _watch(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
-        if self.ticket.job is None:  # after that, the reply's outlet decides: one in the background goes on
+        if not self.ticket.is_accepted:  # after that, the reply's outlet decides: one in the background goes on
             self.ticket.stopped_by = self.ticket.stopped_by or Abandoned("the client left")
 
     def _would_recur(self, error: DescantError) -> bool:
-        job = self.ticket.job
-        return isinstance(error, OutputError) and job is not None and job.is_repeatable
+        return isinstance(error, OutputError) and any(job.is_repeatable for job in self.ticket.jobs)
 
     def _is_anthropics(self) -> bool:
         """The route decides. The header does only where both vendors have the route, or neither has."""

@@ -60,9 +60,10 @@ class Metrics:
         self._engine_errors.labels(model).inc(isinstance(error, EngineError))
         if ticket.first_token_at:
             self._first_token.labels(ticket.route, model).observe(ticket.first_token_at - ticket.started)
-        if ticket.job:
+        if ticket.jobs:
             self._duration.labels(ticket.route, model).observe(ended - ticket.started)
-            self._observe_job(ticket.job, model)
+        for job in ticket.jobs:
+            self._observe_job(job, model)
         if served.has_started:
             self._observe_history(served)
 

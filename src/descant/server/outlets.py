@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Protocol, TypeAlias
 
 from descant.api import Encoder
+from descant.core.conversation import JsonObject
 from descant.errors import DescantError, StoreError
 from descant.server.exchange import Exchange
 from descant.server.ticket import Abandoned
@@ -55,6 +56,15 @@ class WholeOutlet(_HttpOutlet):
 
     async def fail(self, error: DescantError) -> None:
         await self._exchange.refuse(error)
+
+
+class ReshapingOutlet(WholeOutlet):
+    def __init__(self, exchange: Exchange, encoder: Encoder, reshape: Callable[[JsonObject], JsonObject]) -> None:
+        super().__init__(exchange, encoder, keep_nothing)
+        self._reshape = reshape
+
+    async def end(self) -> None:
+        await self._exchange.answer(self._reshape(self._encoder.whole()))
 
 
 class StreamOutlet(_HttpOutlet):

@@ -35,16 +35,17 @@ def _describe(ticket: Ticket, ended: float) -> JsonObject:
         line["model"] = ticket.model.name
     if ticket.first_token_at:
         line["first_token_seconds"] = round(ticket.first_token_at - ticket.started, 4)
-    job = ticket.job
-    if job:
-        line |= asdict(job.usage)
-        line["finish"] = ",".join(reply.finish.reason for reply in job.replies if reply.finish) or None
-        line["calls"] = dict(Counter(end.status for end in job.call_ends()))
-        second_tries = list(job.second_tries())
-        if second_tries:
-            line["second_tries"] = second_tries
-        if job.loops:
-            line["loops_ended"] = job.loops
+    jobs = ticket.jobs
+    if jobs:
+        line |= asdict(ticket.usage)
+        line["finish"] = ",".join(reply.finish.reason for reply in jobs[-1].replies if reply.finish) or None
+        line["calls"] = dict(Counter(end.status for job in jobs for end in job.call_ends()))
+    if len(jobs) > 1:
+        line["rounds"] = len(jobs)
+    if second_tries := [cause for job in jobs for cause in job.second_tries()]:
+        line["second_tries"] = second_tries
+    if loops := sum(job.loops for job in jobs):
+        line["loops_ended"] = loops
     error = ticket.error
     if error:
         line["error"] = error.code

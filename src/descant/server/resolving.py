@@ -44,7 +44,7 @@ async def resolve(
     if links.conversation_id:
         raise RequestError("continue with previous_response_id", param="conversation")
     history = []
-    if recent and links.previous_response_id in recent:
+    if recent and links.previous_response_id and links.previous_response_id in recent:
         history = recent[links.previous_response_id]
     elif links.previous_response_id:
         history = await _history(service.store, ticket.owner, links.previous_response_id)

@@ -15,7 +15,6 @@ from descant.config import Settings, flag
 from descant.config.server import check_reloadable
 from descant.core.conversation import Conversation
 from descant.errors import RequestError, ShutdownError
-from descant.runner import Job
 from descant.server.access import Access
 from descant.server.capacity import Capacity
 from descant.server.delivery import Delivery
@@ -24,10 +23,12 @@ from descant.server.metrics import Metrics
 from descant.server.outlets import Outlet
 from descant.server.plan import Plan
 from descant.server.request_log import log_request
+from descant.server.rounds import Rounds, Work, plan_work, prompt_as_planned
 from descant.server.served_model import ServedModel
 from descant.server.ticket import Ticket
 from descant.store import Store
 from descant.trace.recorder import Served
+from descant.trace.rounds import with_rounds
 
 if TYPE_CHECKING:
     from descant.server.spans import Spans
@@ -98,7 +99,7 @@ class Service:
         executor = self._large if ticket.size > _LARGE_BYTES else None
         return await asyncio.get_running_loop().run_in_executor(executor, ticket.unless_stopped, work)
 
-    async def prepare(self, ticket: Ticket, request: Request[Encoder]) -> Job:
+    async def prepare(self, ticket: Ticket, request: Request[Encoder]) -> Work:
         served = self.choose_model(ticket, request.conversation.routing.model)
         self._admit(ticket, request, served)
         self.capacity.take_places(ticket, request.choices)
@@ -106,9 +107,10 @@ class Service:
         conversation = replace(request.conversation, streamed=request.stream, routing=routing)
         if conversation.images:
             conversation = await self._admit_images(ticket, conversation, served)
-        work = partial(served.runner.prepare, conversation, scope=ticket.owner, choices=request.choices)
-        ticket.job = await self.in_thread(ticket, work)  # even a short schema can take long
-        return ticket.job
+        rounds = Rounds(ticket, served.runner, partial(self.in_thread, ticket), request.choices)
+        work = await plan_work(request, conversation, rounds)
+        ticket.is_accepted = True
+        return work
 
     async def prompt_ids(self, ticket: Ticket, request: Request[Encoder]) -> list[int]:
         """Give the ids of the prompt that `prepare` would write, even of one that is too long."""
@@ -118,16 +120,16 @@ class Service:
         if conversation.images:
             conversation = served.images.without_unseen(conversation)
             ticket.note_ignored(["images"])  # only the engine knows what they expand to
-        return await self.in_thread(ticket, partial(served.runner.prompt_ids, conversation, scope=ticket.owner))
+        rounds = Rounds(ticket, served.runner, partial(self.in_thread, ticket))
+        return await prompt_as_planned(request, conversation, rounds)
 
-    async def deliver(self, ticket: Ticket, job: Job, encoder: Encoder, outlet: Outlet) -> None:
-        """Run a job, and write its reply to an outlet."""
-        assert ticket.model is not None
+    async def deliver(self, ticket: Ticket, work: Work, encoder: Encoder, outlet: Outlet) -> None:
+        """Do a request's work, and write its reply to an outlet."""
         ticket.encoder = encoder
-        delivery = Delivery(ticket, job, encoder, outlet, self.settings)
+        delivery = Delivery(ticket, work.prompt_ids, encoder, outlet, self.settings)
         self._deliveries.add(delivery)
         try:
-            await delivery.run(ticket.model.runner.run(job))
+            await delivery.run(work.run())
         finally:
             self._deliveries.discard(delivery)
 
@@ -157,7 +159,9 @@ class Service:
     def _adopt(self, settings: Settings) -> None:
         self.settings = settings
         self.access = Access(settings)
-        self.options = Options(self._sealer, settings.reasoning_field, settings.reasoning_events)
+        self.options = Options(
+            self._sealer, settings.reasoning_field, settings.reasoning_events, mcp_servers=settings.mcp_urls
+        )
         self.capacity.limits = settings.limits
 
     def _admit(self, ticket: Ticket, request: Request[Encoder], served: ServedModel) -> None:
@@ -189,11 +193,9 @@ class Service:
         recorder = next(filter(None, recorders), None)
         if recorder:
             traced = replace(ticket.traced, ignored=list(ticket.ignored), skipped_tools=list(ticket.skipped_tools))
-            recorder.record(
-                Served(
-                    ticket.id, traced, ticket.started, ended, ticket.status, ticket.job, ticket.error, ticket.encoder
-                )
-            )
+            served = Served(ticket.id, traced, ticket.started, ended, ticket.status, None, ticket.error, ticket.encoder)
+            for each in with_rounds(served, ticket.jobs, is_plain=ticket.is_plain):
+                recorder.record(each)
 
     async def _wait_until_idle(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds

@@ -10,6 +10,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from opentelemetry.util.types import AttributeValue
 
+from descant.core.events import Usage
 from descant.runner import Job
 from descant.server.ticket import Ticket
 
@@ -52,8 +53,8 @@ class Spans:
         span = self._open.pop(ticket, None)
         if span is None:
             return
-        if ticket.job:
-            span.set_attributes(_describe(ticket.job))
+        if ticket.jobs:
+            span.set_attributes(_describe(ticket.jobs[-1], ticket.usage))
         if ticket.error:  # its message may quote the request
             span.set_attribute("error.type", ticket.error.code)
             span.set_status(trace.StatusCode.ERROR)
@@ -63,10 +64,9 @@ class Spans:
         self._provider.shutdown()
 
 
-def _describe(job: Job) -> dict[str, AttributeValue]:
+def _describe(job: Job, usage: Usage) -> dict[str, AttributeValue]:
     sampling = job.replies[0].generations[0].turn.conversation.sampling
     asked = {f"gen_ai.request.{name}": getattr(sampling, name) for name in _SAMPLING}
-    usage = job.usage
     return {name: value for name, value in asked.items() if value is not None} | {
         "gen_ai.usage.input_tokens": usage.prompt_tokens,
         "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from descant.api import Encoder
 from descant.api.wire import new_id
 from descant.core.conversation import Routing
+from descant.core.events import Usage
 from descant.errors import DescantError, RequestError
 from descant.runner import Job
 from descant.server.served_model import ServedModel
@@ -44,12 +45,18 @@ class Ticket:
     traced: layout.Request | None = None  # only while the server records
 
     model: ServedModel | None = None
-    job: Job | None = None
+    jobs: list[Job] = field(default_factory=list)  # one for each round
+    is_plain: bool = True  # it is one round, whose reply is the client's
+    is_accepted: bool = False  # it has passed every check
     encoder: Encoder | None = None  # which writes the reply
     first_token_at: float | None = None
     status: int | None = None  # once the response has begun
     error: DescantError | None = None
     stopped_by: DescantError | None = None  # ends whatever waits for the client or the store
+
+    @property
+    def usage(self) -> Usage:
+        return Usage.total([job.usage for job in self.jobs])
 
     def routed(self, routing: Routing) -> Routing:
         """Add what lets an engine's logs and spans be matched with this request."""

@@ -128,7 +128,7 @@ def _images(images: tuple[PromptImage, ...], request: layout.Request) -> list[la
 
 
 def _choice(generations: list[Generation], started: float) -> layout.Choice:
-    """The server gives the runner no sequel, so every generation but the first is a second try."""
+    """Every generation but the first is a second try."""
     second_tries = []
     for generation in generations[1:]:
         turn = generation.turn

@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any, ClassVar, Literal, TypeAlias
 
+from msgspec.structs import replace
+
 from descant.api import fields, foreign
+from descant.api.digest import Digest, open_digest
 from descant.api.messages.tools import Toolbox
 from descant.api.seal import Sealer
 from descant.api.transcript import Transcript
@@ -12,6 +15,7 @@ from descant.core.chat_shapes import arguments_text
 from descant.core.content import Content, joined
 from descant.core.conversation import Call, JsonObject, Role
 from descant.core.intake import Intake, Wire
+from descant.core.mcp import offered_name
 from descant.core.parts import PartReader, Parts
 
 _Placed: TypeAlias = tuple[JsonObject, str]  # a block, and its path
@@ -45,7 +49,15 @@ class _ToolUse(Wire):
     id: str
     name: str
     input: JsonObject | str | None = None
-    harmless: ClassVar = ("caller", "toolset_name", "server_name")
+    server_name: str | None = None
+    harmless: ClassVar = ("caller", "toolset_name")
+
+
+class _Compaction(Wire):
+    content: str | None = None
+    encrypted_content: str | None = None
+    signature: str | None = None
+    tool_changes: list[JsonObject] | None = None
 
 
 class _ToolResult(Wire):
@@ -127,7 +139,12 @@ class TurnReader:
             self._read_thinking(block, path)
         elif kind in _CALLS:
             use = self._intake.read(block, _ToolUse, path)
-            self.transcript.add_call(Call(use.id, use.name, arguments_text(use.input)))
+            name = use.name
+            if use.server_name and use.server_name in self._toolbox.servers.declared:
+                name = offered_name(use.server_name, name)
+            self.transcript.add_call(Call(use.id, name, arguments_text(use.input)))
+        elif kind == "compaction":
+            self._read_compaction(block, path)
         elif kind == "mcp_tool_result":
             self.transcript.add_hosted_result(*self._read_result(block, path))
         elif kind.endswith("_tool_result"):
@@ -136,6 +153,19 @@ class TurnReader:
             self._intake.ignore(f"{path}.{kind}")
         else:
             self.transcript.add("assistant", self._read_part("assistant", block, path))
+
+    def _read_compaction(self, block: JsonObject, path: str) -> None:
+        """Another server's block has its summary in the open. One without a summary stands for nothing."""
+        given = self._intake.read(block, _Compaction, path)
+        if not given.content:
+            return
+        digest = open_digest(given.encrypted_content or given.signature, self._sealer)
+        digest = digest or Digest(descant_compaction=1, tools=tuple(given.tool_changes or ()))
+        self.transcript.compact(replace(digest, summary=given.content))
+        self._toolbox.changes.clear()
+        for change in digest.tools:
+            self._toolbox.change(change, f"{path}.tool_changes")
+        self._toolbox.shelf.list_loaded()
 
     def _read_hosted_result(self, block: JsonObject, path: str) -> None:
         result = self._intake.read(block, _HostedResult, path)

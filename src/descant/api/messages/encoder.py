@@ -5,12 +5,17 @@ from collections.abc import Sequence
 import msgspec
 
 from descant.api.base import Options
+from descant.api.digest import Digest
 from descant.api.wire import TEXT, encode, new_id, template
 from descant.core import events as ev
 from descant.core.conversation import JsonObject
 from descant.errors import DescantError
 
 _STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
+_EDITS = {
+    "results": ("clear_tool_uses_20250919", "cleared_tool_uses"),
+    "reasoning": ("clear_thinking_20251015", "cleared_thinking_turns"),
+}
 _ERROR_TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -21,12 +26,14 @@ _ERROR_TYPES = {
 
 
 class MessagesEncoder:
-    def __init__(self, model: str, options: Options, *, omit_thinking: bool) -> None:
+    def __init__(self, model: str, options: Options, *, omit_thinking: bool, digest: Digest | None = None) -> None:
         self._id = new_id("msg_")
         self._model = model
         self._sealer = options.sealer
         self._frame = options.framing.named
         self._omit_thinking = omit_thinking
+        self._digest = digest
+        self._edits: JsonObject = {}
         self._blocks: list[JsonObject] = []
         self._pieces: list[str] = []
         self._delta: bytes | None = None
@@ -46,7 +53,7 @@ class MessagesEncoder:
         return self._frame({"type": "ping"})
 
     def end(self) -> bytes:
-        delta = self._frame({"type": "message_delta", "delta": self._stop, "usage": self._counts()})
+        delta = self._frame({"type": "message_delta", "delta": self._stop, "usage": self._counts()} | self._edits)
         return delta + self._frame({"type": "message_stop"})
 
     def fail(self, error: DescantError) -> bytes:
@@ -55,7 +62,7 @@ class MessagesEncoder:
     def whole(self) -> JsonObject:
         head = {"id": self._id, "type": "message", "role": "assistant", "model": self._model, "content": self._blocks}
         usage = self._counts() | {"cache_creation": None, "inference_geo": None, "service_tier": None}
-        return head | self._stop | {"usage": usage}
+        return head | self._stop | {"usage": usage} | self._edits
 
     def _write(self, event: ev.Event) -> bytes:
         if isinstance(event, ev.DELTAS):
@@ -89,8 +96,36 @@ class MessagesEncoder:
                 self._stop["stop_reason"] = _STOP_REASONS[event.reason]
                 if event.reason == "stop" and event.stop_string is not None:
                     self._stop |= {"stop_reason": "stop_sequence", "stop_sequence": event.stop_string}
+                if event.reason == "stop" and self._has_only_compacted():
+                    self._stop["stop_reason"] = "compaction"
                 self._usage = event.usage or self._usage
+            case _ if isinstance(event, ev.ServerWork):
+                return self._write_server_work(event)
         return b""
+
+    def _write_server_work(self, event: ev.ServerWork) -> bytes:
+        match event:
+            case ev.Cleared():
+                kind, field = _EDITS[event.what]
+                edits = self._edits.setdefault("context_management", {"applied_edits": []})["applied_edits"]
+                edits.append({"type": kind, field: event.count, "cleared_input_tokens": event.tokens})
+            case ev.CompactionStart():
+                return self._open({"type": "compaction", "content": None, "encrypted_content": None}, None)
+            case ev.CompactionEnd():
+                assert self._digest is not None
+                fields = {"content": event.summary, "encrypted_content": self._digest.sealed("", self._sealer)}
+                return self._block_frame("delta", delta={"type": "compaction_delta"} | fields) + self._close(**fields)
+            case ev.McpCallStart(call=call):
+                block = {"type": "mcp_tool_use", "id": call.id, "name": call.name, "server_name": call.server}
+                frames = self._open(block | {"input": {}}, {"type": "input_json_delta", "partial_json": TEXT})
+                return frames + self._write(ev.ArgumentsDelta(call.arguments)) + self._write(ev.CallEnd("ok"))
+            case ev.McpCallEnd():
+                result = {"type": "mcp_tool_result", "tool_use_id": self._blocks[-1]["id"], "is_error": event.failed}
+                return self._open(result | {"content": [{"type": "text", "text": event.output}]}, None) + self._close()
+        return b""
+
+    def _has_only_compacted(self) -> bool:
+        return [block["type"] for block in self._blocks] == ["compaction"]
 
     def _open(self, block: JsonObject, delta: JsonObject | None) -> bytes:
         self._blocks.append(block)

@@ -5,14 +5,18 @@ from typing import Any, ClassVar, Literal
 
 from descant.api import fields
 from descant.api.base import Options, Request
+from descant.api.mcp_servers import McpServers
 from descant.api.messages.blocks import TurnReader
 from descant.api.messages.client_tools import definition_of
+from descant.api.messages.context_edits import CompactNow, ContextManagement, read_edits
 from descant.api.messages.encoder import MessagesEncoder
+from descant.api.messages.mcp_input import ServerDefinition, read_servers
 from descant.api.messages.thread import Thread, ThreadPast, inherited_fields
 from descant.api.messages.tools import Toolbox
 from descant.core.content import Content
 from descant.core.conversation import Conversation, JsonObject, Message, ToolChoice
 from descant.core.intake import Intake, Wire
+from descant.core.mcp import McpUse
 from descant.core.parts import PartReader, Parts
 from descant.errors import RequestError
 
@@ -41,10 +45,6 @@ class _OutputConfig(Wire):
     format: JsonObject | None = None
 
 
-class _ContextManagement(Wire):
-    edits: list[JsonObject] | None = None
-
-
 class _Resumption(Wire):
     refused: ClassVar = {"token": "this server never pauses a turn, so it has none to resume"}
 
@@ -60,7 +60,9 @@ class _Body(fields.Common, kw_only=True):
     output_config: _OutputConfig | None = None
     output_format: JsonObject | None = None  # the earlier place of output_config.format
     thread: Thread | None = None  # the server has looked it up
-    context_management: _ContextManagement | None = None
+    context_management: ContextManagement | None = None
+    compaction: CompactNow | None = None
+    mcp_servers: list[ServerDefinition] | None = None
     resumption: _Resumption | None = None
 
     harmless: ClassVar = (
@@ -70,19 +72,19 @@ class _Body(fields.Common, kw_only=True):
     )
     refused: ClassVar = {
         **fields.Common.refused,
-        "mcp_servers": "connect to them in the client, and declare their tools",
         "container": "this server runs no code and holds no skills",
-        "compaction": "ask the model for a summary instead",
     }
 
 
 def read(json: JsonObject, options: Options, past: ThreadPast = _NO_PAST) -> Request[MessagesEncoder]:
     intake = Intake()
     body = intake.read(json | inherited_fields(json, past), _Body)
-    _check_context_edits(body.context_management or _ContextManagement(), intake)
+    clearings, compaction = read_edits(body.context_management, body.compaction, intake)
     system = PartReader(intake, "system").read(body.system, "system")
     system_text, from_claude_code = _BILLING_LINE.subn("", system.text)
-    toolbox = Toolbox(body.tools or [], intake)
+    servers = McpServers(options.mcp_servers, intake)
+    read_servers(body.mcp_servers or [], body.tools or [], servers, intake)
+    toolbox = Toolbox(body.tools or [], intake, servers)
     if from_claude_code:
         _refuse_hosted_errand(toolbox, intake)
     reader = TurnReader(toolbox, options.sealer, intake, from_claude_code=bool(from_claude_code))
@@ -91,10 +93,11 @@ def read(json: JsonObject, options: Options, past: ThreadPast = _NO_PAST) -> Req
     toolbox.shelf.show(tool_choice.allowed or ())
     output = body.output_config or _OutputConfig()
     last = messages[-1]
+    mcp = McpUse(tuple(servers.declared.values()), tool_choice) if servers.declared else None
     conversation = Conversation(
         messages,
         toolbox.shelf.tools,
-        tool_choice,
+        ToolChoice() if mcp else tool_choice,
         fields.read_answer_schema(output.format or body.output_format, "output_config.format", intake),
         body.sampling(body.max_tokens),
         fields.read_stops(body.stop_sequences, "stop_sequences"),
@@ -105,8 +108,11 @@ def read(json: JsonObject, options: Options, past: ThreadPast = _NO_PAST) -> Req
         **_read_thinking(body, reader.effort or output.effort),
     )
     omit_thinking = body.thinking is not None and body.thinking.display == "omitted"
-    encoder = MessagesEncoder(body.model, options, omit_thinking=omit_thinking)
-    return Request(conversation, encoder, bool(body.stream), intake=intake)
+    digest = reader.transcript.digest(toolbox.changes, client_prunes=False) if compaction else None
+    encoder = MessagesEncoder(body.model, options, omit_thinking=omit_thinking, digest=digest)
+    return Request(
+        conversation, encoder, bool(body.stream), intake=intake, clearings=clearings, compaction=compaction, mcp=mcp
+    )
 
 
 def is_request(json: JsonObject) -> bool:
@@ -145,14 +151,6 @@ def _read_messages(system: Content, body: _Body, past: ThreadPast, reader: TurnR
     if not any(system):
         return tuple(turns)
     return (Message("system").with_body(system), *turns)
-
-
-def _check_context_edits(management: _ContextManagement, intake: Intake) -> None:
-    """No edit is made. Claude Code asks for the one that keeps everything, which is therefore served."""
-    for edit in management.edits or ():
-        keeps_all = edit.get("keep") in ("all", {"type": "all"})
-        if not keeps_all:
-            intake.ignore(f"context_management.edits[].{edit.get('type')}")
 
 
 def _read_thinking(body: _Body, effort: fields.Effort | None) -> JsonObject:

@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar, Literal
 
+from descant.api.mcp_servers import McpServers
 from descant.api.messages.client_tools import Definition, definition_of
 from descant.api.shelf import Shelf
 from descant.core.content import Content
@@ -39,13 +40,19 @@ class _Change(Wire):
 
 
 class Toolbox:
-    def __init__(self, declared: list[JsonObject], intake: Intake) -> None:
+    def __init__(self, declared: list[JsonObject], intake: Intake, servers: McpServers) -> None:
         self.shelf = Shelf()
+        self.servers = servers
+        self.changes: list[JsonObject] = []  # as blocks that would make the same changes again
         self._intake = intake
         # Where the model has no search to call, all that one would have found is shown from the start.
         has_hosted_search = any(str(tool.get("type")).startswith(_HOSTED_SEARCH) for tool in declared)
         can_load = not has_hosted_search and not all(tool.get("defer_loading") for tool in declared)
         for index, declaration in enumerate(declared):
+            kind = str(declaration.get("type"))
+            is_toolset = kind == "mcp_toolset" and declaration.get("mcp_server_name") in list(servers.declared)
+            if is_toolset or servers.add_stand_in(kind, declaration, f"tools[{index}]"):
+                continue
             deferred = bool(declaration.get("defer_loading"))
             if deferred and not can_load:
                 intake.ignore("tools[].defer_loading")
@@ -56,6 +63,7 @@ class Toolbox:
     def load_references(self, blocks: list[tuple[JsonObject, str]]) -> Content:
         """Read the `tool_reference` blocks with which a search answers, each with its path."""
         names = [self._intake.read(block, _Reference, path).tool_name for block, path in blocks]
+        self.changes += [{"type": "tool_addition", "tool": {"type": "tool_reference", "name": name}} for name in names]
         return self._load(names)
 
     def show_found(self, result: Any, path: str) -> None:
@@ -66,6 +74,7 @@ class Toolbox:
     def change(self, block: JsonObject, path: str) -> Content:
         """Read a `tool_addition` or a `tool_removal`, and give the text that tells the model."""
         change = self._intake.read(block, _Change, path)
+        self.changes.append(block)
         changed = change.tool
         if change.type == "tool_removal":
             return self.shelf.withdraw([changed.name])

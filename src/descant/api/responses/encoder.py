@@ -4,9 +4,11 @@ import time
 from collections.abc import Callable, Sequence
 
 from descant.api.base import Options
+from descant.api.digest import Digest
 from descant.api.framing import Framing
 from descant.api.responses.calls import call_writer
 from descant.api.responses.items import Frames, ItemWriter, MessageWriter, ReasoningWriter
+from descant.api.responses.server_items import ServerItems
 from descant.api.responses.tools import Address
 from descant.api.wire import openai_error
 from descant.core import events as ev
@@ -16,7 +18,13 @@ from descant.errors import ContextOverflowError, DescantError
 
 class ResponsesEncoder:
     def __init__(
-        self, response: JsonObject, address: Callable[[str], Address], options: Options, *, live_summary: bool
+        self,
+        response: JsonObject,
+        address: Callable[[str], Address],
+        options: Options,
+        *,
+        live_summary: bool,
+        digest: Digest | None = None,
     ) -> None:
         self._response = response
         self._address = address
@@ -24,6 +32,7 @@ class ResponsesEncoder:
         self._live_summary = live_summary
         self._frames = Frames(options.framing)
         self._output: list[JsonObject] = []
+        self._server_items = ServerItems(self._frames, self._output, digest, options.sealer)
         self._outcome: JsonObject = {}
         self._item: ItemWriter | None = None
         self._message_status = "completed"
@@ -78,6 +87,8 @@ class ResponsesEncoder:
             case ev.Finish():
                 self._outcome = _outcome(event)
                 return self._close_message("final_answer")
+            case _ if isinstance(event, ev.ServerWork):
+                return self._close_message("commentary") + self._server_items.write(event)
         return b""
 
     def _open(self, item: ItemWriter) -> bytes:
@@ -103,6 +114,7 @@ class ResponsesEncoder:
         if self._item:
             self._item.settle("incomplete")
         self._item = None
+        self._server_items.abandon()
         self._outcome = {"usage": self._outcome.get("usage")} | outcome
 
 

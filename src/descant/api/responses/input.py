@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from descant.api.responses import hosted_items
+from descant.api.digest import Digest, open_digest
+from descant.api.responses import hosted_items, mcp_input
 from descant.api.responses.client_tools import CLIENT_TOOLS, CommandOutput
 from descant.api.responses.tools import Toolbox, flat_name
 from descant.api.responses.updates import Updates
 from descant.api.seal import Sealer
 from descant.api.transcript import Transcript
+from descant.config import flag
 from descant.core.chat_shapes import arguments_text
 from descant.core.content import Content, joined
 from descant.core.conversation import Call, JsonObject, Role, free_form_arguments
@@ -80,6 +82,10 @@ class _Tools(_Item):
     harmless: ClassVar = (*_Item.harmless, "role")
 
 
+class _Compaction(_Item):
+    encrypted_content: str
+
+
 class _Time(_Item):
     current_time: str
 
@@ -88,6 +94,9 @@ class InputReader:
     def __init__(self, toolbox: Toolbox, sealer: Sealer, intake: Intake) -> None:
         self.transcript = Transcript()
         self.updates = Updates(toolbox, intake)
+        self.mcp = mcp_input.McpHistory(self.transcript, intake)
+        self.ends_in_trigger = False  # with which Codex asks for a compaction
+        self._loaded: list[JsonObject] = []
         self._toolbox = toolbox
         self._sealer = sealer
         self._intake = intake
@@ -95,14 +104,32 @@ class InputReader:
     def read(self, item: JsonObject, path: str) -> None:
         """Add one item to the transcript, or its tools to the toolbox."""
         kind = str(item.get("type") or "message")
+        self.ends_in_trigger = kind == "compaction_trigger"
+        if self.ends_in_trigger:
+            return
         if kind in _READERS:
             _READERS[kind](self, item, path)
+        elif kind in mcp_input.KINDS and self._toolbox.servers.declared:
+            self.mcp.read(item, path)
         elif kind == "item_reference":
             raise RequestError("only a server with a store can look up an item_reference", param=path)
         elif kind not in hosted_items.KINDS:
             raise RequestError(f"items of type {kind!r} are not supported", param=f"{path}.type")
         elif not hosted_items.read_hosted_item(kind, item, self.transcript):
             self._intake.ignore(f"{path}.{kind}")
+
+    def digest(self) -> Digest:
+        return self.transcript.digest(self._loaded, client_prunes=self.ends_in_trigger)
+
+    def _compaction(self, item: JsonObject, path: str) -> None:
+        digest = open_digest(self._intake.read(item, _Compaction, path).encrypted_content, self._sealer)
+        if digest is None:
+            problem = f"this summary is damaged, or from a server with another {flag('seal_keys')}"
+            raise RequestError(problem, param=f"{path}.encrypted_content", code="invalid_encrypted_content")
+        self.transcript.compact(digest)
+        self._loaded = list(digest.tools)
+        self._toolbox.load(self._loaded, path)
+        self._toolbox.shelf.list_loaded()
 
     def _message(self, item: JsonObject, path: str) -> None:
         message = self._intake.read(item, _Message, path)
@@ -177,6 +204,7 @@ class InputReader:
 
     def _search_output(self, item: JsonObject, path: str) -> None:
         result = self._intake.read(item, _Tools, path)
+        self._loaded += result.tools
         self._add_result(result.call_id, self._toolbox.load(result.tools, f"{path}.tools"), "tool_search")
 
     def _add_result(self, call_id: str | None, content: Content, tool: str) -> None:
@@ -191,6 +219,7 @@ class InputReader:
         if not self.transcript.has_answer:
             self._toolbox.add(tools, f"{path}.tools")
         elif added := self._toolbox.read(tools, f"{path}.tools"):
+            self._loaded += tools
             self.transcript.add("developer", self._toolbox.shelf.load(added))
 
     def _update(self, item: JsonObject, path: str) -> None:
@@ -207,6 +236,7 @@ _READERS: dict[str, Callable[[InputReader, JsonObject, str], None]] = {
     "message": InputReader._message,
     "agent_message": InputReader._agent_message,
     "reasoning": InputReader._reasoning,
+    "compaction": InputReader._compaction,
     "function_call": InputReader._call,
     "custom_tool_call": InputReader._call,
     **{client_tool.item_type: InputReader._client_call for client_tool in CLIENT_TOOLS.values()},

@@ -2,18 +2,23 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
+
+from msgspec import Meta
 
 from descant.api import fields
 from descant.api.base import Options, Request
+from descant.api.mcp_servers import McpServers
 from descant.api.responses.encoder import ResponsesEncoder
 from descant.api.responses.input import InputReader
 from descant.api.responses.state import Links
 from descant.api.responses.tools import Toolbox
 from descant.api.wire import new_id
 from descant.core.content import Content
-from descant.core.conversation import Conversation, JsonObject, Message
+from descant.core.conversation import Conversation, JsonObject, Message, ToolChoice
 from descant.core.intake import Intake, Wire
+from descant.core.mcp import McpUse
+from descant.core.shortening import Compaction
 from descant.core.validate import convert
 from descant.errors import RequestError
 
@@ -34,6 +39,11 @@ class _CacheOptions(Wire):
     harmless: ClassVar = ("mode", "ttl", "comparison_response_id")
 
 
+class _ContextManagement(Wire):
+    type: Literal["compaction"]
+    compact_threshold: Annotated[int, Meta(ge=1)] | None = None
+
+
 class _Body(fields.Common, kw_only=True):
     instructions: str | None = None
     tools: list[Any] | None = None
@@ -46,8 +56,9 @@ class _Body(fields.Common, kw_only=True):
     include: list[str] | None = None
     top_logprobs: fields.TopLogprobs | None = None
     prompt_cache_options: _CacheOptions | None = None
+    context_management: list[_ContextManagement] | None = None
+    max_tool_calls: Annotated[int, Meta(ge=0)] | None = None
     # These are only repeated in the response.
-    max_tool_calls: int | None = None
     truncation: Literal["auto", "disabled"] | None = None
     metadata: dict[str, str] | None = None
     safety_identifier: str | None = None
@@ -76,17 +87,18 @@ def read(json: JsonObject, options: Options, history: Sequence[JsonObject] = ())
     if body.truncation == "auto":
         intake.ignore("truncation")
 
-    toolbox = Toolbox(intake)
+    toolbox = Toolbox(intake, McpServers(options.mcp_servers, intake))
     echoed_tools = toolbox.add(body.tools or [], "tools")
     reader = InputReader(toolbox, options.sealer, intake)
     messages = _read_messages(body, links, history, reader)
     tool_choice = fields.read_tool_choice(body.tool_choice, body.parallel_tool_calls, toolbox.chosen_name, intake)
     toolbox.settle()
     toolbox.shelf.show(tool_choice.allowed or ())
+    mcp = _read_mcp_use(toolbox.servers, reader, tool_choice, body)
     conversation = Conversation(
         messages,
         toolbox.shelf.tools,
-        tool_choice,
+        ToolChoice() if mcp else tool_choice,
         fields.read_answer_schema(reader.updates.format or text.format, "text.format", intake),
         body.sampling(_read_token_limit(body), _read_logprobs(body)),
         fields.read_stops(body.stop, "stop"),
@@ -94,8 +106,11 @@ def read(json: JsonObject, options: Options, history: Sequence[JsonObject] = ())
         **body.reasoning_options(reader.updates.effort or reasoning.effort),
     )
     response = _new_response(body, links) | {"tools": echoed_tools}
-    encoder = ResponsesEncoder(response, toolbox.address, options, live_summary=reasoning.summary is not None)
-    return Request(conversation, encoder, bool(body.stream), intake=intake)
+    compaction = _read_compaction(body, reader)
+    digest = reader.digest() if compaction else None
+    live_summary = reasoning.summary is not None
+    encoder = ResponsesEncoder(response, toolbox.address, options, live_summary=live_summary, digest=digest)
+    return Request(conversation, encoder, bool(body.stream), intake=intake, compaction=compaction, mcp=mcp)
 
 
 def read_resolved(
@@ -106,6 +121,22 @@ def read_resolved(
     if items is not None:
         resolved["input"] = items
     return read(resolved, options, history)
+
+
+def _read_compaction(body: _Body, reader: InputReader) -> Compaction | None:
+    if reader.ends_in_trigger:
+        return Compaction()
+    if body.context_management:
+        return Compaction(body.context_management[-1].compact_threshold, goes_on=True)
+    return None
+
+
+def _read_mcp_use(servers: McpServers, reader: InputReader, tool_choice: ToolChoice, body: _Body) -> McpUse | None:
+    if not servers.declared:
+        return None
+    approved = tuple(reader.mcp.approved.values())
+    listed = frozenset(reader.mcp.listed)
+    return McpUse(tuple(servers.declared.values()), tool_choice, approved, listed, body.max_tool_calls)
 
 
 def _read_token_limit(body: _Body) -> int | None:

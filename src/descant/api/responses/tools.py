@@ -5,11 +5,14 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from descant.api.mcp_servers import McpServers
 from descant.api.responses.client_tools import CLIENT_TOOLS
+from descant.api.responses.mcp_input import CREDENTIALS, read_server
 from descant.api.shelf import Shelf
 from descant.core.content import Content
 from descant.core.conversation import JsonObject, Tool
 from descant.core.intake import Intake, Wire
+from descant.core.mcp import offered_name
 from descant.core.tool_shapes import Declaration, check_declaration, read_tool
 from descant.core.validate import convert
 from descant.errors import RequestError
@@ -60,8 +63,9 @@ class _Reference(Wire):
 
 
 class Toolbox:
-    def __init__(self, intake: Intake) -> None:
+    def __init__(self, intake: Intake, servers: McpServers) -> None:
         self.shelf = Shelf()
+        self.servers = servers
         self._intake = intake
         self._addresses: dict[str, Address] = {}
         self._deferred: list[str] = []
@@ -104,6 +108,9 @@ class Toolbox:
 
     def chosen_name(self, reference: JsonObject, path: str) -> str:
         """Give the flat name of a tool that `tool_choice` names. Its namespace may be left out if only one has it."""
+        label = self._server_named(reference)
+        if label:
+            return offered_name(label, str(reference.get("name") or ""))
         chosen = convert(reference, _Reference, path)
         if chosen.type in CLIENT_TOOLS:
             return chosen.type
@@ -127,6 +134,22 @@ class Toolbox:
         self._intake.skip_tool(kind)
         return []
 
+    def _server_named(self, reference: JsonObject) -> str | None:
+        kind = str(reference.get("type"))
+        label = str(reference.get("server_label")) if kind == "mcp" else self.servers.stand_in_for(kind)
+        return label if label in self.servers.declared else None
+
+    def _read_server(self, kind: str, declaration: JsonObject, path: str, *, is_top: bool) -> bool:
+        """Take a tool that an MCP server runs, and say whether it is one."""
+        if not is_top:
+            if kind == "mcp" and any(map(declaration.get, CREDENTIALS)):
+                raise RequestError("its credentials would be stored here; declare it directly in tools", param=path)
+            return False
+        if kind == "mcp" and self.servers.are_allowed:
+            read_server(declaration, path, self.servers, self._intake)
+            return True
+        return self.servers.add_stand_in(kind, declaration, path)
+
     def _defer(self, name: str) -> None:
         """To OpenAI and its Agents SDK, a deferred function outside any namespace is in one of its own name."""
         self._deferred.append(name)
@@ -143,6 +166,9 @@ class Toolbox:
             kind = convert(declaration.get("type") or "function", str, f"{place}.type")
             if kind == "namespace":
                 yield from self._read_namespace(declaration, place, echoed, namespace)
+                continue
+            if self._read_server(kind, declaration, place, is_top=path == "tools"):
+                echoed.append({name: value for name, value in declaration.items() if name not in CREDENTIALS})
                 continue
             tool = self._read_one(kind, declaration, place)
             if tool is None or (kind in CLIENT_TOOLS and kind in names):  # the client has a function in its place

@@ -3,12 +3,14 @@
 import asyncio
 from functools import partial
 
+from descant.api.responses import as_response_request, compacted_response
 from descant.api.wire import encode
-from descant.errors import NotFoundError, RequestError
-from descant.runner import Job
+from descant.errors import RequestError
 from descant.server.background import StoreOutlet, follow
 from descant.server.exchange import Exchange
+from descant.server.outlets import ReshapingOutlet
 from descant.server.resolving import ResolvedRequest, resolve
+from descant.server.rounds import Work
 from descant.server.routes.reading import read_json
 from descant.server.routes.replies import reply
 from descant.server.service import NO_STORE, Service
@@ -25,18 +27,24 @@ async def create(service: Service, exchange: Exchange) -> None:
             cause = NO_STORE if service.store is None else "store is false"
             raise RequestError(f"a background response must be stored, but {cause}", param="background")
 
-        job = await service.prepare(ticket, resolved.request)
+        work = await service.prepare(ticket, resolved.request)
         if store is None:
-            await reply(service, exchange, resolved.request, job)
+            await reply(service, exchange, resolved.request, work)
         elif resolved.links.background:
-            await _run_in_background(service, exchange, resolved, job, store)
+            await _run_in_background(service, exchange, resolved, work, store)
         else:
-            await reply(service, exchange, resolved.request, job, partial(resolved.save, store, ticket.owner))
+            await reply(service, exchange, resolved.request, work, partial(resolved.save, store, ticket.owner))
 
 
 async def compact(service: Service, exchange: Exchange) -> None:
-    """Without a route of its own, "compact" would be taken for a response's id."""
-    raise NotFoundError("this server does not compact conversations; ask the model for a summary instead")
+    ticket = exchange.ticket
+    with service.capacity.slot(ticket):
+        body = await read_json(service, exchange)
+        resolved = await resolve(service, ticket, as_response_request(body))
+        work = await service.prepare(ticket, resolved.request)
+        encoder = resolved.request.encoder
+        reshape = partial(compacted_response, items=[*resolved.history, *resolved.new_items])
+        await service.deliver(ticket, work, encoder, ReshapingOutlet(exchange, encoder, reshape))
 
 
 async def count_tokens(service: Service, exchange: Exchange) -> None:
@@ -49,7 +57,7 @@ async def count_tokens(service: Service, exchange: Exchange) -> None:
 
 
 async def _run_in_background(
-    service: Service, exchange: Exchange, resolved: ResolvedRequest, job: Job, store: Store
+    service: Service, exchange: Exchange, resolved: ResolvedRequest, work: Work, store: Store
 ) -> None:
     """The client is answered at once, but the request keeps its slot, and is logged, until its reply has ended."""
     ticket = exchange.ticket
@@ -61,4 +69,4 @@ async def _run_in_background(
         answering = follow(exchange, store, encoder.whole()["id"], -1)
     else:
         answering = exchange.answer_bytes(queued, "application/json")
-    await asyncio.gather(answering, service.deliver(ticket, job, encoder, outlet))
+    await asyncio.gather(answering, service.deliver(ticket, work, encoder, outlet))
