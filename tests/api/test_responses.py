@@ -216,11 +216,6 @@ def test_logprobs_go_with_the_text(hermes):
     assert events[-1]["response"]["output"][1]["content"][0]["logprobs"] == tokens
 
 
-def test_a_websocket_upgrade_gets_426(hermes):
-    headers = {"connection": "Upgrade", "upgrade": "websocket", "sec-websocket-version": "13"}
-    assert hermes.send("GET", "/v1/responses", headers=headers).status == 426
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [

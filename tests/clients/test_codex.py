@@ -113,16 +113,18 @@ def test_resumes_a_thread(stage, codex):
     assert [prompt.count(ANSWER) for prompt in stage.prompts] == [0, 1]
 
 
-def test_falls_back_from_websockets_at_once(stages, codex, caplog):
-    def statuses():
-        return [json.loads(line.message)["status"] for line in caplog.records if line.name == "descant.requests"]
+def test_runs_a_command_over_a_websocket(stages, codex, caplog):
+    def requests():
+        lines = [json.loads(line.message) for line in caplog.records if line.name == "descant.requests"]
+        return [(line["method"], line["status"]) for line in lines if line["route"] == "/v1/responses"]
 
     caplog.set_level(logging.INFO, "descant.requests")
     stage = stages()
-    stage.play(stage.answering())
+    stage.play_tool_loop("exec_command", {"cmd": 'echo "sleet on day $((6 * 7))"', "login": False})
     assert answer(codex.run(stage, {f"{PROVIDER}.supports_websockets": True})) == ANSWER
-    wait_for(lambda: 200 in statuses())
-    assert statuses() == [426, 200]
+    stage.check_second_prompt("sleet on day 42")
+    wait_for(lambda: len(requests()) >= 4)
+    assert requests() == [("GET", 101), *[("WEBSOCKET", 200)] * 3]  # a warm-up, and the two turns
 
 
 def test_heartbeats_keep_the_idle_timer_quiet(stages, codex):

@@ -14,6 +14,7 @@ from fastapi import FastAPI
 from starlette.applications import Starlette
 from starlette.routing import Mount
 from starlette.testclient import TestClient, WebSocketDenialResponse
+from websockets.sync.client import connect
 
 from descant.engines import EngineOptions, open_engine
 from descant.server import create_app
@@ -97,6 +98,16 @@ def test_a_client_that_leaves_stops_the_engine(run):
         wait_for(lambda: engine.cancelled == 1)
 
 
+@pytest.mark.parametrize("run", [run_uvicorn, run_hypercorn])
+def test_a_client_that_closes_its_websocket_stops_the_engine(run):
+    engine = ReplayEngine(["word " * 5000], delay=0.005)
+    with hosted(in_fastapi(create_app(model_in("hermes"), engine)), run) as url:
+        with connect(url.replace("http", "ws") + "/llm/v1/responses", proxy=None, max_queue=None) as socket:
+            socket.send(json.dumps(request_for("responses", type="response.create")))
+            assert json.loads(socket.recv(20))["type"] == "response.created"
+        wait_for(lambda: engine.cancelled == 1)
+
+
 def test_requests_that_come_first_together_start_one_engine_and_a_failed_start_is_tried_again(caplog):
     model = model_in("hermes")
     with FakeEngine("vllm", model.tokens, model.encode, loading=1000) as fake:
@@ -119,7 +130,12 @@ def test_a_test_client_without_a_lifespan_can_ask_more_than_once():
     for _ in range(2):
         answer = client.post("/llm/v1/chat/completions", json=request_for("chat"))
         assert answer.json()["choices"][0]["message"]["content"] == "Hi."
-    with pytest.raises(WebSocketDenialResponse) as denial, client.websocket_connect("/llm/v1/responses"):
+    with client.websocket_connect("/llm/v1/responses") as socket:
+        socket.send_json(request_for("responses", type="response.create"))
+        while (event := socket.receive_json())["type"] != "response.completed":
+            assert event["type"] not in ("error", "response.failed")
+        assert event["response"]["output"][0]["content"][0]["text"] == "Hi."
+    with pytest.raises(WebSocketDenialResponse) as denial, client.websocket_connect("/llm/v1/messages"):
         pass
     assert denial.value.status_code == 426
 

@@ -42,8 +42,8 @@ def test_an_offer_to_upgrade_to_http2_is_ignored(site):
         assert HELLO.encode() in read_to_end(connection)
 
 
-def test_a_websocket_is_refused_with_the_status_that_makes_clients_fall_back(site):
-    assert site.send("GET", "/v1/responses", headers={"connection": "Upgrade", "upgrade": "websocket"}).status == 426
+def test_a_websocket_handshake_without_its_key_is_refused(site):
+    assert site.send("GET", "/v1/responses", headers={"connection": "Upgrade", "upgrade": "websocket"}).status == 400
 
 
 def test_expect_100_continue_is_answered_or_refused_before_the_body(site):

@@ -41,3 +41,25 @@ class _ServerSentEvents:
 
 
 SSE: Framing = _ServerSentEvents()
+
+
+class JsonLines:
+    """One event on each line, for a WebSocket, which sends each line as a message. `marks` are added to every event."""
+
+    def __init__(self, marks: JsonObject) -> None:
+        self._marks = marks
+
+    def named(self, event: JsonObject) -> bytes:
+        return encode(event | self._marks) + b"\n"
+
+    def unnamed(self, event: JsonObject) -> bytes:
+        return self.named(event)
+
+    def keep_alive(self) -> bytes:
+        return b""
+
+    def done(self) -> bytes:
+        return b""
+
+    def split(self, frames: bytes) -> list[bytes]:
+        return frames.splitlines(keepends=True)

@@ -6,12 +6,9 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeAlias
 
 from starlette.middleware.cors import CORSMiddleware
-from starlette.responses import JSONResponse
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
-from starlette.websockets import WebSocket
 
-from descant.api.wire import openai_error
 from descant.config import Settings
 from descant.engines import Engine
 from descant.errors import NotFoundError, RequestError
@@ -20,6 +17,7 @@ from descant.server.exchange import Exchange
 from descant.server.lifetime import Lifetime
 from descant.server.routes import ROUTES, Endpoint
 from descant.server.service import Service
+from descant.server.sockets import Door, no_socket_here
 from descant.server.ticket import Abandoned, as_reported
 
 _EXPOSED_HEADERS = ("x-request-id", "request-id", "retry-after", "x-descant-skipped-tools", "x-descant-ignored")
@@ -77,14 +75,15 @@ def _routed(settings: Settings, get_service: _GetService, lifespan: Any) -> ASGI
     routes = [Route(path, _Resource(path, endpoints, get_service)) for path, endpoints in ROUTES.items()]
     unknown = _Resource("", {}, get_service)
     router = Router(routes, redirect_slashes=False, default=unknown, lifespan=lifespan)
+    door = Door(get_service)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "websocket":
-            await _decline(WebSocket(scope, receive, send))
-            return
-        if scope["type"] == "http":  # a client would not follow a redirect to the path without its last slash
+        if scope["type"] != "lifespan":  # a client would not follow a redirect to the path without its last slash
             scope = {**scope, "path": scope["path"].removesuffix("/") or "/"}
-        await router(scope, receive, send)
+        if scope["type"] == "websocket":
+            await door(scope, receive, send)
+        else:
+            await router(scope, receive, send)
 
     if settings.cors_origins:
         return CORSMiddleware(app, settings.cors_origins, ["*"], ["*"], expose_headers=_EXPOSED_HEADERS)
@@ -121,7 +120,7 @@ class _Resource:
     def _endpoint(self, exchange: Exchange) -> Endpoint:
         request = exchange.request
         if request.headers.get("upgrade", "").lower() == "websocket":
-            raise _no_websockets()
+            raise no_socket_here()
         if not self._endpoints:
             known = "/v1/chat/completions, /v1/responses and /v1/messages"
             raise NotFoundError(f"there is no route {exchange.path!r}; this server has {known}")
@@ -132,16 +131,3 @@ class _Resource:
             problem = f"{self._route} takes {allowed}, not {request.method}"
             raise RequestError(problem, code="method_not_allowed", status=405)
         return self._endpoints[method]
-
-
-def _no_websockets() -> RequestError:
-    """Codex falls back to HTTP at once on this status, and only after many tries on any other."""
-    return RequestError("WebSockets are not supported; use HTTP", code="websocket_not_supported", status=426)
-
-
-async def _decline(socket: WebSocket) -> None:
-    if "websocket.http.response" in socket.scope.get("extensions", {}):
-        error = _no_websockets()
-        await socket.send_denial_response(JSONResponse(openai_error(error), error.status))
-    else:
-        await socket.close()

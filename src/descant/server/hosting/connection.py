@@ -71,11 +71,19 @@ class Connection(HttpToolsProtocol):
         try:
             self.parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
+            if self._asks_for_websocket():
+                self.scope["method"] = "GET"  # which uvicorn would have noted at the end of the headers
+                self.handle_websocket_upgrade()
+                return b""
             head = self._head_without_upgrade()
             self.parser = httptools.HttpRequestParser(self)
             end_of_head: int = upgrade.args[0]
             return head + data[end_of_head:]
         return b""
+
+    def _asks_for_websocket(self) -> bool:
+        idle = self.cycle is None or self.cycle.response_complete
+        return idle and self.parser.get_method() == b"GET" and self._get_upgrade() == b"websocket"
 
     def _head_without_upgrade(self) -> bytes:
         method = self.parser.get_method()

@@ -13,6 +13,7 @@ from descant.config import Settings, flag
 from descant.errors import SetupError
 from descant.server.app import app_for
 from descant.server.hosting.connection import Connection
+from descant.server.hosting.websocket import WebSocketConnection
 from descant.server.opening import open_plan
 from descant.server.plan import Plan
 from descant.server.service import FAREWELL_SECONDS, Service
@@ -63,7 +64,10 @@ async def serve(
             app_for(service),
             interface="asgi3",
             http=partial(Connection, patience=settings.limits.client_timeout),  # type: ignore[arg-type]
-            ws="none",
+            ws=WebSocketConnection,
+            ws_max_size=settings.limits.max_body_bytes,
+            ws_per_message_deflate=False,
+            ws_ping_timeout=None,  # a busy client may answer late, and the kernel notices one that is gone
             lifespan="off",
             log_config=None,
             access_log=False,
