@@ -15,7 +15,7 @@ from descant.core.files import read_text
 from descant.core.tool_shapes import ToolLike, read_tools
 from descant.core.validate import convert
 from descant.detect import detect_format
-from descant.errors import ModelError
+from descant.errors import ModelError, RequestError
 from descant.formats import Format, get_format
 from descant.loading.checkpoint import Checkpoint, load_checkpoint
 from descant.parse import Parser
@@ -120,6 +120,10 @@ class Model:
         chat_template_kwargs: Mapping[str, Any] | None = None,
     ) -> Rollout:
         """Make a rollout of a finished conversation, in which the assistant's turns count as sampled."""
+        messages = list(messages)
+        for index, message in enumerate(messages):
+            if isinstance(message, Mapping) and message.get("weight", 1) != 1:
+                raise RequestError("all of the assistant's turns are trained on", param=f"messages[{index}].weight")
         return supervised(
             self.renderer, _conversation(messages, tools, thinking, reasoning_effort, chat_template_kwargs)
         )

@@ -5,13 +5,15 @@ import tomllib
 import pytest
 
 from tests.support.command import descant
-from tests.support.server import site_of
+from tests.support.server import model_of, site_of
 
 
 @pytest.fixture(scope="module")
 def site():
-    with site_of("hermes", context_length=20000, api_keys=("a-secret",)) as site:
-        yield site
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(model_of("hermes"), "name", "it's $(a) model")
+        with site_of("hermes", context_length=20000, api_keys=("a-secret",)) as site:
+            yield site
 
 
 def settings(client, site):
@@ -21,8 +23,7 @@ def settings(client, site):
     return printed.out
 
 
-def test_claude_code_gets_variables_that_a_shell_reads(site, monkeypatch):
-    monkeypatch.setattr(site.model, "name", "it's $(a) model")
+def test_claude_code_gets_variables_that_a_shell_reads(site):
     show = "printenv ANTHROPIC_BASE_URL ANTHROPIC_MODEL CLAUDE_CODE_MAX_CONTEXT_TOKENS ANTHROPIC_AUTH_TOKEN"
     script = f"DESCANT_API_KEY=key\n{settings('claude-code', site)}{show}"
     values = subprocess.check_output(["sh", "-c", script], text=True).splitlines()

@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+from jinja2.exceptions import SecurityError
 
 from descant.formats import write_turn
 from descant.model import Model
@@ -125,7 +126,11 @@ def test_images_on_every_template_that_writes_them(tmp_path, path):
     prompt = model.render(loop, TOOLS)
     assert (len(prompt.images), prompt.text.count("Which?")) == (1, 1)
     if model.renderer.template.images.in_results:
-        assert prompt.token_ids == reference(tokenizer, loop, TOOLS)
+        try:
+            expected = reference(tokenizer, loop, TOOLS)
+        except SecurityError:
+            pytest.skip("transformers refuses this template's code for calls")
+        assert prompt.token_ids == expected
 
 
 def test_a_model_is_made_from_a_loaded_tokenizer_as_it_is_now():

@@ -57,7 +57,7 @@ def test_a_fault_is_an_error_and_the_next_request_works(front, api, stream, faul
     answer = front.post(api, request_for(api, stream=stream))
     assert "engine" in failure_in(api, answer)
     # A stream begins with its first tokens, unless the fault arrives together with them.
-    assert answer.status in ((200, 502) if stream and fault in LATE_FAULTS else (502,))
+    assert answer.status in ((200, 502) if stream and fault in LATE_FAULTS else (503 if fault == "busy" else 502,))
     assert len(front.fake.bodies) - sent == (2 if fault in ("busy", "dies_after_headers") else 1)
     front.fake.heal()
     assert front.read(api, request_for(api), stream=stream).calls[0].value == {"city": "Oslo"}

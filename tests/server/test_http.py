@@ -1,6 +1,5 @@
 """What proxies and HTTP libraries do to a request."""
 
-import gzip
 import json
 from http.client import HTTPResponse
 
@@ -65,11 +64,11 @@ def test_requests_may_follow_each_other_without_waiting(site):
 
 
 @pytest.mark.parametrize("api", APIS)
-def test_a_compressed_body_gets_an_error_that_says_so(site, api):
+def test_a_body_in_an_unknown_encoding_gets_an_error_that_says_so(site, api):
     data = json.dumps(request_for(api)).encode()
-    answer = site.post(api, gzip.compress(data), {"content-encoding": "gzip"})
-    assert (answer.status, answer.headers["accept-encoding"]) == (415, "identity")
-    assert "compressed" in failure_in(api, answer)
+    answer = site.post(api, data, {"content-encoding": "br"})
+    assert (answer.status, answer.headers["accept-encoding"]) == (415, "gzip, zstd")
+    assert "gzip" in failure_in(api, answer)
     assert site.post(api, data, {"content-encoding": "Identity"}).status == 200
 
 

@@ -60,6 +60,7 @@ def test_each_request_has_one_line_with_the_id_of_its_header(site, log, api, str
         "method": "POST",
         "route": PATHS[api],
         "status": 200,
+        "model": site.model.name,
         "prompt_tokens": len(site.engine.requests[0].prompt_ids),
         "cached_tokens": 0,
         "output_tokens": len(site.model.encode(CALL)) + 1,

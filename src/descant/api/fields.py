@@ -120,7 +120,7 @@ def read_answer_schema(value: JsonObject | None, path: str, intake: Intake) -> J
     given = answer.json_schema or answer
     if answer.type == "text":
         if given.schema is not None:
-            raise RequestError("the type text takes no schema; use json_schema", param=path)
+            intake.ignore(f"{path}.schema")
         return None
     if given.schema is None and answer.type == "json_object":
         return {"type": "object"}

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from typing import TypeVar
 
 from descant.api import Options
-from descant.errors import NotFoundError, SetupError
+from descant.errors import NotFoundError, RequestError, SetupError
 from descant.server.plan import ModelPlan
 from descant.server.served_model import ServedModel
 from descant.trace.folder import TraceFolder
@@ -38,14 +38,18 @@ class Fleet:
         return names
 
     def find(self, name: str) -> ServedModel:
-        """A server with one model serves it under any name."""
-        if len(self.models) == 1:
+        """A model that was not given its name in a file is the only one, and is served under any name."""
+        if self.models[0].plan.name is None:
             return self.models[0]
-        names = self.names()
-        if name not in names:
-            problem = f"there is no model {name[:_LONGEST_NAME_SHOWN]!r}; this server has {', '.join(names)}"
+        meant = [model for model in self.models if name in (model.name, *model.plan.aliases)]
+        meant = meant or [model for model in self.models if name in model.adapters]
+        if not meant:
+            problem = f"there is no model {name[:_LONGEST_NAME_SHOWN]!r}; this server has {', '.join(self.names())}"
             raise NotFoundError(problem, param="model", code="model_not_found")
-        return names[name]
+        if len(meant) > 1:
+            owners = " and ".join(model.name for model in meant)
+            raise RequestError(f"{owners} each have an adapter of this name; rename one", param="model")
+        return meant[0]
 
     async def apply(self, plans: Sequence[ModelPlan], options: Options) -> None:
         """Serve these models from now on. If that raises, all is as it was."""

@@ -33,7 +33,7 @@ class _Effort(Wire):
 
 class _Message(Wire):
     role: Literal["user", "assistant", "system"]
-    content: str | list[JsonObject] = ""
+    content: str | list[JsonObject] | None = None
     clear_at: Literal["next_user_message", "never"] | None = None
     output_config: _Effort | None = None
     continues: bool = False  # on a thread's stored reply to an answer that the client had begun
@@ -96,10 +96,10 @@ class TurnReader:
             self._read_message(message, path, is_cleared=is_cleared)
 
     def _read_message(self, message: _Message, path: str, *, is_cleared: bool) -> None:
-        if isinstance(message.content, str):
+        if not isinstance(message.content, list):
             is_silent = is_cleared or (message.role == "system" and not message.content)
             if not is_silent:
-                self.transcript.add(message.role, Content(message.content))
+                self.transcript.add(message.role, Content(message.content or ""))
             return
         blocks = [(block, f"{path}.content[{index}]") for index, block in enumerate(message.content)]
         if is_cleared:

@@ -21,6 +21,7 @@ class Past(NamedTuple):
     ids: "array[int]"
     thoughts: dict[int, bytes]  # by message index, a digest of each reasoning that went into those ids
     call_ids: tuple[str, ...]  # those that the model wrote in the turn
+    rivalled: frozenset[int] = frozenset()  # the messages at which another turn with this key had other reasoning
 
 
 class _CachedTurn(NamedTuple):
@@ -31,10 +32,11 @@ class _CachedTurn(NamedTuple):
     inherits_thoughts: bool
     checksum: int  # of all the ids: a parent can be replaced by another turn with the same content
     call_ids: tuple[str, ...]
+    rivalled: frozenset[int]
 
     @property
     def size(self) -> int:
-        members = len(self.thoughts) + len(self.call_ids)
+        members = len(self.thoughts) + len(self.call_ids) + len(self.rivalled)
         return _BYTES_PER_TURN + self.ids.itemsize * len(self.ids) + _BYTES_PER_MEMBER * members
 
 
@@ -53,7 +55,7 @@ class TurnStore:
         if not chain:
             return None
         latest = chain[0]
-        past = Past(array("I"), {}, latest.call_ids)
+        past = Past(array("I"), {}, latest.call_ids, latest.rivalled)
         for turn in reversed(chain):
             past.ids[turn.shared :] = turn.ids
             if not turn.inherits_thoughts:
@@ -99,6 +101,7 @@ class TurnStore:
             inherits_thoughts=bool(inherited),
             checksum=zlib.crc32(past.ids),
             call_ids=past.call_ids,
+            rivalled=past.rivalled,
         )
 
     def _touch_chain(self, key: bytes | None) -> list[_CachedTurn]:

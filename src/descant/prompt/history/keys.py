@@ -18,6 +18,8 @@ def turn_keys(conversation: Conversation, scope: str) -> Iterator[tuple[int, byt
     """Yield the index and key of each assistant message. A key also covers all that comes before it in a prompt."""
     settings = (
         scope,
+        conversation.routing.model,  # which may name an adapter
+        conversation.routing.cache_salt,
         [tool.as_chat() for tool in conversation.listed_tools],
         conversation.answer_schema,
         conversation.thinking,

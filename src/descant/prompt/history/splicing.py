@@ -32,7 +32,13 @@ from descant.prompt.renderer import Renderer
 from descant.prompt.template.sandbox import TemplateRefusal
 
 Miss: TypeAlias = Literal[
-    "first_turn", "continued_message", "unknown_turn", "edited_reasoning", "reasoning_dropped", "history_rewritten"
+    "first_turn",
+    "continued_message",
+    "unknown_turn",
+    "edited_reasoning",
+    "ambiguous_reasoning",
+    "reasoning_dropped",
+    "history_rewritten",
 ]
 
 _DEFAULTS = Policy()
@@ -96,7 +102,8 @@ class History:
             parent_key = keys[-2]
         ids = array("I", prompt.token_ids)
         ids.extend(output_ids[:-1])
-        past = Past(ids, thought_digests(whole.messages), call_ids)
+        thoughts = thought_digests(whole.messages)
+        past = Past(ids, thoughts, call_ids, _rivalled(thoughts, self._store.find(keys[-1])))
         self._store.add(keys[-1], past, parent_key)
 
     def _count(self, outcome: str) -> None:
@@ -116,6 +123,8 @@ class History:
         returned_thoughts = thought_digests(conversation.messages[: index + 1])
         if not returned_thoughts.items() <= past.thoughts.items():
             return "edited_reasoning"
+        if not past.rivalled <= returned_thoughts.keys():
+            return "ambiguous_reasoning"
 
         bridge = Bridge(self._renderer, conversation, index, past.call_ids, past.thoughts)
         if self._mode == "auto" and (miss := _rewrites(bridge, index)):
@@ -130,6 +139,14 @@ class History:
             return "history_rewritten"  # the model itself wrote a placeholder
         start = self._renderer.start(conversation, bridge.text)
         return Prompt(ids, conversation.tools, start, partial(self._renderer.tokens.decode, ids), images)
+
+
+def _rivalled(thoughts: dict[int, bytes], rival: Past | None) -> frozenset[int]:
+    """Two replies to one prompt can differ only in their reasoning. Without that, nothing says which is continued."""
+    if rival is None:
+        return frozenset()
+    differing = {index for index, digest in thoughts.items() if rival.thoughts.get(index) != digest}
+    return rival.rivalled | differing
 
 
 def _rewrites(bridge: Bridge, index: int) -> Miss | None:

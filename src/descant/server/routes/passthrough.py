@@ -1,6 +1,7 @@
 """Routes that the model's engine answers itself, under this server's keys and limits."""
 
 import asyncio
+from typing import Any
 
 from descant.core.conversation import JsonObject, Routing
 from descant.core.intake import Wire
@@ -13,6 +14,7 @@ from descant.server.service import Service
 from descant.server.ticket import Abandoned
 
 _POLL_SECONDS = 0.25
+_Texts: Any = str | list[str | int | list[int]] | None
 
 
 class _Named(Wire):
@@ -23,8 +25,7 @@ async def forward(service: Service, exchange: Exchange) -> None:
     ticket = exchange.ticket
     with service.capacity.slot(ticket):
         body = await read_json(service, exchange)
-        if "messages" in body:  # they could name any URL or file for the engine to open
-            raise RequestError("this route takes text or token ids", param="messages")
+        _check_is_text(body)
         name = convert(body, _Named).model
         engine = service.choose_model(ticket, name).runner.engine
         if not isinstance(engine, Forwards):
@@ -41,6 +42,14 @@ async def forward(service: Service, exchange: Exchange) -> None:
             await relaying
         finally:
             relaying.cancel()
+
+
+def _check_is_text(body: JsonObject) -> None:
+    """Messages and other objects could name any URL or file for the engine to open."""
+    if "messages" in body:
+        raise RequestError("this route takes text or token ids", param="messages")
+    for name in ("prompt", "input"):
+        convert(body.get(name), _Texts, name)
 
 
 async def _relay(engine: Forwards, exchange: Exchange, body: JsonObject, routing: Routing) -> None:
