@@ -158,7 +158,7 @@ def test_credentials_reach_the_server_and_nothing_else(site, weather, folder, ca
     kept = b"".join(file.read_bytes() for file in folder.iterdir() if file.is_file())
     assert SECRET.encode() not in kept + answer.body + caplog.text.encode()
     replays = [replay_file(path) for path in sorted(folder.glob(f"*{name}*.trace.json"))]
-    assert [(replay.error, replay.differences) for replay in replays] == [(None, [])] * 3
+    assert [(replay.error, replay.differences) for replay in replays] == [(None, [])] * 2
 
 
 def test_the_operators_server_stands_for_web_search(site, weather):

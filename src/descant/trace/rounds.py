@@ -1,23 +1,25 @@
-"""A trace holds one prompt. So a request with several rounds leaves its own trace, and one more for each round."""
+"""A trace holds one prompt. So a request with several rounds leaves a trace for each round."""
 
 import dataclasses
 from collections.abc import Sequence
+
+from msgspec.structs import replace
 
 from descant.core.content import Image
 from descant.core.conversation import Conversation, JsonObject, Message
 from descant.core.reply import ToolCall
 from descant.runner import Job
-from descant.trace import layout
 from descant.trace.recorder import Served
 
 
 def with_rounds(served: Served, jobs: Sequence[Job], *, is_plain: bool) -> list[Served]:
     if is_plain:
         return [dataclasses.replace(served, job=jobs[0] if jobs else None)]
-    traces = [served]
+    traces = [served] if served.error else []
     for number, job in enumerate(jobs, 1):
         reply = job.replies[0]
-        request = layout.Request("chat", _as_chat_request(reply.generations[0].turn.conversation))
+        body = _as_chat_request(reply.generations[0].turn.conversation)
+        request = replace(served.request, api="chat", body=body, resolved=None)
         error = None if reply.finish else served.error
         traces.append(Served(f"{served.id}-{number}", request, served.started, served.ended, 200, job, error))
     return traces
