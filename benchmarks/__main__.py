@@ -4,6 +4,7 @@ parsers       beside vLLM, SGLang and openai-harmony; also writes docs/cost-by-l
 growth        a token's cost at 100,000 tokens against 1,000, in every format
 api-growth    the same through each API's encoder
 streaming     the server's CPU for a token, beside a bare relay
+smg           CPU and memory beside smg, a gateway written in Rust
 set-up        the server's CPU for a small request, beside vLLM
 further-turn  rendering one more turn of a long conversation, beside transformers
 stalls        how long other streams wait meanwhile
@@ -15,7 +16,7 @@ limits        time and memory at ten times the usual size of a request, and past
 bounds        how long other streams wait beside the worst request of each kind, and its memory
 imports       `import descant`, beside importing vLLM's parser
 
-The peers are installed from PyPI into .venv-peers on first use.
+The peers are installed from PyPI into .venv-peers and .venv-smg on first use.
 """
 
 import argparse
@@ -23,7 +24,7 @@ import sys
 import time
 from functools import partial
 
-from benchmarks import imports, peers
+from benchmarks import gateway, imports, peers
 from benchmarks.parsers import growth
 from benchmarks.server import api_growth, bounds, crowd, fleet, limits, screenshots, set_up, stalls, streaming
 from benchmarks.server.bench import on_bench
@@ -41,6 +42,7 @@ def main() -> None:
         "growth": partial(growth.report, arguments.format),
         "api-growth": api_growth.report,
         "streaming": partial(on_bench, streaming.report),
+        "smg": gateway.run,
         "set-up": partial(on_bench, set_up.report),
         "further-turn": partial(peers.run, "-m", "benchmarks.further_turn"),
         "stalls": partial(on_bench, stalls.report),

@@ -35,7 +35,7 @@ _TIME_LIMIT = 900  # seconds, so that a lost request ends the run
 
 class Server:
     def __init__(self, pid: int, url: str, session: aiohttp.ClientSession) -> None:
-        self._pid, self._url, self._session = pid, url, session
+        self.pid, self._url, self._session = pid, url, session
         self._clock = ctypes.c_int()
         ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(self._clock))
 
@@ -47,11 +47,11 @@ class Server:
     @property
     def memory(self) -> int:
         """Resident bytes."""
-        return int(Path(f"/proc/{self._pid}/statm").read_text().split()[1]) * resource.getpagesize()
+        return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * resource.getpagesize()
 
     @property
     def peak_memory(self) -> int:
-        return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{self._pid}/status").read_text())[1]) * 1024
+        return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{self.pid}/status").read_text())[1]) * 1024
 
     @property
     def helpers_memory(self) -> int:
@@ -64,12 +64,12 @@ class Server:
         return pages * resource.getpagesize()
 
     def forget_peak(self) -> None:
-        Path(f"/proc/{self._pid}/clear_refs").write_text("5")
+        Path(f"/proc/{self.pid}/clear_refs").write_text("5")
 
     async def until_idle(self) -> None:
         """Until its event loop sleeps, and so has read all that was sent to it."""
         await asyncio.sleep(0.001)
-        while Path(f"/proc/{self._pid}/stat").read_text().rpartition(") ")[2][0] != "S":
+        while Path(f"/proc/{self.pid}/stat").read_text().rpartition(") ")[2][0] != "S":
             await asyncio.sleep(0.001)
 
     async def post(self, api: str, body: bytes) -> aiohttp.ClientResponse:

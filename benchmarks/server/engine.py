@@ -17,7 +17,7 @@ _HEAD = b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-type: %b\r\n%b\r\n\r\n
 _EVENT = b'data: {"id":"cmpl-a5542f2700cb5f58","object":"text_completion","created":1798187392,"model":"m",%b}\n\n'
 _CHOICE = (
     b'"choices":[{"index":0,"text":%b,"logprobs":null,"finish_reason":%b,"stop_reason":null,'
-    b'"prompt_token_ids":%b,"token_ids":[%d]}]'
+    b'"prompt_token_ids":%b,"token_ids":%b}]'
 )
 NO_REFUSAL = b":\n\n"  # a comment; Descant would otherwise wait a second for the first event of every stream
 _IMAGE_PATH = "/inference/v1/generate"
@@ -37,14 +37,21 @@ class Generation:
         self._writer, self._tokens = writer, model.tokens
 
     @property
-    def prompt_text(self) -> str:
-        return self._tokens.decode(json.loads(self.prompt))
+    def prompt_ids(self) -> list[int]:
+        return msgspec.json.decode(self.prompt)
 
-    def load(self, ids: Sequence[int]) -> None:
-        for place, token in enumerate(ids, 1):
-            text = msgspec.json.encode(self._tokens.pieces[token].decode(errors="ignore"))
-            finish, prompt = b'"stop"' if place == len(ids) else b"null", self.prompt if place == 1 else b"null"
-            self.unsent.append(_EVENT % (_CHOICE % (text, finish, prompt, token)))
+    @property
+    def prompt_text(self) -> str:
+        return self._tokens.decode(self.prompt_ids)
+
+    def load(self, ids: Sequence[int], together: int = 1) -> None:
+        """Make the events, each with `together` tokens."""
+        for start in range(0, len(ids), together):
+            tokens = ids[start : start + together]
+            text = msgspec.json.encode(self._tokens.decode(tokens))
+            finish = b'"stop"' if start + together >= len(ids) else b"null"
+            prompt = self.prompt if start == 0 else b"null"
+            self.unsent.append(_EVENT % (_CHOICE % (text, finish, prompt, msgspec.json.encode(tokens))))
         self.unsent[-1] += _EVENT % _USAGE + b"data: [DONE]\n\n"
 
     def send(self, tokens: int | None = None) -> None:
@@ -53,6 +60,10 @@ class Generation:
             self._writer.write(b"%x\r\n%b\r\n%b" % (len(chunk), chunk, b"" if self.unsent else b"0\r\n\r\n"))
             if not self.unsent:
                 self._writer.close()
+
+    async def send_chunk(self) -> None:
+        """One event, in the way that an engine on gRPC sends it."""
+        self.send(1)
 
 
 class Engine:
