@@ -95,7 +95,7 @@ async def report(bench: Bench) -> None:
     rounds = defaultdict(list)
     async with bench.descant() as descant, tuned_smg(grpc_engine) as smg:
         fronts = [Front(descant, bench.engine, _check_descant), Front(smg, grpc_engine, _check_smg)]
-        await asyncio.sleep(2)  # smg goes on loading for a moment after it says that it is ready
+        await asyncio.sleep(10)  # smg gives back the memory of its start only after some seconds
         await asyncio.gather(*(front.measure_rest() for front in fronts))
         memory = [["Idle", _megabytes(descant.memory, smg.memory)]]
         await play(fronts, Wave("", author.scripts()))

@@ -99,7 +99,7 @@ def test_text_that_cannot_be_cut_has_a_limit(small_portions, monkeypatch):
 
 def test_a_prompt_of_few_characters_and_many_tokens_is_refused_early(monkeypatch):
     renderer = small_model(HERMES).renderer
-    sizes = sizes_encoded(renderer._vocabulary, monkeypatch)
+    sizes = sizes_encoded(renderer.vocabulary, monkeypatch)
     with pytest.raises(ContextOverflowError):
         renderer.encode("龘" * 700_000, context=100_000)
     assert sum(sizes) < 200_000

@@ -158,3 +158,27 @@ def test_threads_share_a_vocabulary():
     vocabulary = Vocabulary(tiny_spec(added_token("<y>", 300)), cache_bytes=5000)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: assert_parts_equal_joined_text(vocabulary, ["<y>"], 100), range(4)))
+
+
+def assert_encodes_alike_without_the_ordinary_tokenizer(vocabulary, *, drops):
+    generator = random.Random(0)
+    spellings = [*list(vocabulary.controls)[:3], *list(vocabulary.controls)[-3:]]
+    words = [*WORDS, *spellings * 3, *(spelling[:-1] for spelling in spellings)]
+    texts = ["".join(generator.choices(words, k=generator.randint(0, 8))) for _ in range(300)]
+    expected = list(map(vocabulary.encode, texts))
+    vocabulary.drop_ordinary_tokenizer()
+    assert list(map(vocabulary.encode, texts)) == expected
+    assert ("_encode_ordinary" not in vars(vocabulary)) == drops
+
+
+def test_a_real_vocabulary_encodes_alike_without_the_ordinary_tokenizer():
+    vocabulary = Vocabulary((smollm2_folder() / "tokenizer.json").read_text(encoding="utf-8"))
+    assert_encodes_alike_without_the_ordinary_tokenizer(vocabulary, drops=True)
+
+
+@pytest.mark.parametrize("flag", ["special", "lstrip", "rstrip", "single_word", "normalized"])
+@pytest.mark.parametrize("changes", [{}, metaspace("first"), metaspace("always")])
+def test_the_ordinary_tokenizer_is_dropped_only_where_a_search_finds_the_same_tokens(changes, flag):
+    added = added_token("<y>", len(TINY), **{flag: True}), added_token("<y>>", len(TINY) + 1)
+    vocabulary = Vocabulary(tiny_spec(*added, **changes))
+    assert_encodes_alike_without_the_ordinary_tokenizer(vocabulary, drops=flag not in ("single_word", "normalized"))

@@ -7,6 +7,7 @@ text at an end of the input, a stand-in token takes the neighbour's place and is
 """
 
 import json
+import re
 import secrets
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
@@ -61,11 +62,22 @@ class Vocabulary:
         self.special_ids = frozenset(token["id"] for token in controls if token["special"])
         self._flags: dict[int | None, JsonObject] = {token["id"]: token for token in controls}
         self._encode_plain = self._plain_encoder(plain)
+        self._control_spellings = _control_spellings(spec)
+        self._is_lean = False
         self._cache = EncodingCache(cache_bytes)
 
     def encode(self, text: str) -> list[int]:
         """Encode as the ordinary tokenizer does, where a control token's spelling is that token. No BOS is added."""
-        return self._encode_ordinary([without_surrogates(text)])[0]
+        text = without_surrogates(text)
+        if self._is_lean:
+            return self._encode_by_parts(text)
+        return self._encode_ordinary([text])[0]
+
+    def drop_ordinary_tokenizer(self) -> None:
+        """Free half of the memory, if `encode` can do without. Until then the ordinary tokenizer checks the plain."""
+        if self._control_spellings:
+            self._is_lean = True
+            self.__dict__.pop("_encode_ordinary", None)
 
     def encode_parts(self, parts: Sequence[str | int], scope: str = "") -> list[int]:
         """Encode text and control tokens. Text never becomes a control token, whatever it spells.
@@ -81,17 +93,20 @@ class Vocabulary:
             fresh = dict(zip(missing, self._encode_stretches(missing), strict=True))
             self._cache.add(fresh)
             known |= fresh
-        ids = array("I")
-        for item in items:
-            if isinstance(item, int):
-                ids.append(item)
-            else:
-                ids += known[item]
-        return as_list(ids)
+        return _joined(items, known)
 
     @cached_property
     def _encode_ordinary(self) -> encoders.Encoder:
         return encoders.library_encoder(self._source)
+
+    def _encode_by_parts(self, text: str) -> list[int]:
+        """Find the control tokens here, and encode the rest as plain text. It has no scope, so nothing is cached."""
+        assert self._control_spellings is not None
+        parts = re.split(self._control_spellings, text)  # text and spellings take turns
+        parts[1::2] = map(Marker, parts[1::2])
+        items = self._split(parts, "")
+        stretches = [item for item in items if isinstance(item, tuple)]
+        return _joined(items, dict(zip(stretches, self._encode_stretches(stretches), strict=True)))
 
     def _plain_encoder(self, plain: JsonObject) -> encoders.Encoder:
         faster = None
@@ -151,6 +166,26 @@ class Vocabulary:
             if stretch.closer:
                 del ids[-1:]
             yield ids
+
+
+def _joined(items: list[int | Stretch], encoded: Mapping[Stretch, "array[int]"]) -> list[int]:
+    ids = array("I")
+    for item in items:
+        if isinstance(item, int):
+            ids.append(item)
+        else:
+            ids += encoded[item]
+    return as_list(ids)
+
+
+def _control_spellings(spec: JsonObject) -> str | None:
+    """Make a pattern that finds the control tokens as the tokenizer does, or None if that takes more than a search."""
+    found_first = [token for token in spec["added_tokens"] if not token["normalized"]]
+    controls = list(filter(is_control, spec["added_tokens"]))
+    if not controls or controls != found_first or any(token["single_word"] for token in controls):
+        return None
+    longest_first = sorted((token["content"] for token in controls), key=len, reverse=True)
+    return f"({'|'.join(map(re.escape, longest_first))})"
 
 
 def _as_spec(tokenizer: str | JsonObject) -> JsonObject:

@@ -44,7 +44,7 @@ class Renderer:
         self.format = format
         self.writer = choose_writer(checkpoint, format, markers, keep_template=keep_template)
         self.template = self.writer.template
-        self._vocabulary = vocabulary
+        self.vocabulary = vocabulary
         self._marks = self.writer.marks
         self._may_see = checkpoint.has_vision is not False
         self._endings = [(self._marks.mark(text), start) for text, start in endings]
@@ -65,7 +65,7 @@ class Renderer:
             return []
         marked = self.template.images.placeholder
         spellings = [self._marks.spellings[mark] for mark in MARK.findall(marked)]
-        if not all(spelling in self._vocabulary.controls for spelling in spellings):
+        if not all(spelling in self.vocabulary.controls for spelling in spellings):
             return []
         return self.encode(marked)
 
@@ -107,7 +107,7 @@ class Renderer:
         """Encode marked text. If it is far longer than `context` tokens, it is refused before most is encoded."""
         if context and _has_more_bytes(marked, _SUSPECT_BYTES_PER_TOKEN * context):
             self._refuse_if_too_long(marked, scope, context)
-        return encode_marked(marked, self._marks, self._vocabulary, scope)
+        return encode_marked(marked, self._marks, self.vocabulary, scope)
 
     def encode_continuation(self, marked: str) -> list[int]:
         """Encode marked text that follows other ids. SentencePiece would put a space first, as if it began a prompt."""
@@ -134,16 +134,16 @@ class Renderer:
         count = 0
         for end in range(_SLICE, len(marked), _SLICE):
             text = marked[end - _SLICE : end]
-            count += len(encode_marked(text, self._marks, self._vocabulary, scope))
+            count += len(encode_marked(text, self._marks, self.vocabulary, scope))
             if count > 2 * context:  # a margin for the tokens that the cuts add
                 raise ContextOverflowError(count * len(marked) // end, context)
 
     def _ids(self, spellings: Iterable[str]) -> set[int]:
-        controls = self._vocabulary.controls
+        controls = self.vocabulary.controls
         return {controls[spelling] for spelling in spellings if spelling in controls}
 
     def _pattern_of(self, ids: frozenset[int]) -> re.Pattern[str]:
-        marks = [self._marks.of(spelling) for spelling, token in self._vocabulary.controls.items() if token in ids]
+        marks = [self._marks.of(spelling) for spelling, token in self.vocabulary.controls.items() if token in ids]
         return re.compile("|".join(marks) or "(?!)")
 
     def _ends_of_answers(self, checkpoint: Checkpoint) -> set[int]:
@@ -161,7 +161,7 @@ class Renderer:
         format_text = "\0".join(self.format.literals())
         for mark in MARK.findall(between):
             spelling = self._marks.spellings[mark]
-            if spelling in self._vocabulary.controls and spelling not in format_text:
+            if spelling in self.vocabulary.controls and spelling not in format_text:
                 return self._ids([spelling])
         return set()
 

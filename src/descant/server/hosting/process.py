@@ -1,7 +1,6 @@
 """A server as a process: it stops on a signal, and can spread over several workers."""
 
 import asyncio
-import gc
 import logging
 import multiprocessing
 import os
@@ -20,6 +19,7 @@ from typing import TypeAlias
 from prometheus_client.multiprocess import mark_process_dead
 
 from descant.errors import DescantError, SetupError
+from descant.server.hosting import memory
 from descant.server.hosting.listener import bind, run_loop, serve, url_of
 from descant.server.hosting.open_files import allow_enough_files
 from descant.server.metrics import SHARED_FOLDER_VARIABLE
@@ -78,7 +78,7 @@ def _work(read_plan: ReadPlan, listener: socket.socket, on_ready: Callable[[], o
             for number in _SIGNALS:
                 signal.signal(number, signalled)
             chores.append(asyncio.create_task(_reload_on(changed, service, read_plan)))
-            gc.freeze()  # the vocabulary is here to stay, and walking it would pause every stream
+            memory.settle(service.fleet)
             sys.setswitchinterval(_SWITCH_SECONDS)
             on_ready()
 
@@ -97,6 +97,7 @@ async def _reload_on(changed: asyncio.Event, service: Service, read_plan: ReadPl
         except Exception as error:
             logger.error("the configuration was not reloaded, and the old one stays in force: %s", as_reported(error))
         else:
+            await asyncio.to_thread(memory.shrink, service.fleet)
             logger.info("the configuration was reloaded")
 
 
