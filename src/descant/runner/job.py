@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from descant.core.events import CallEnd, CallStart, Event, Finish, Usage
+from descant.prompt.history.keys import Trail
 from descant.prompt.rendered import Prompt
 from descant.runner.call_rules import Cause
 from descant.runner.steering import Steer
@@ -25,6 +26,7 @@ class Generation:
     prompt: Prompt
     steer: Steer  # for the turn's first request to the engine
     turn: Turn
+    trail: Trail | None = None  # by which the turn will be remembered; choices share it
 
 
 class ReplyInProgress:

@@ -7,6 +7,20 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
+class Turnstile:
+    """Lets one choice through in each round of the event loop.
+
+    It stands before work that grows with the prompt. Other requests then wait for one choice's share, and not for all.
+    """
+
+    def __init__(self) -> None:
+        self._lock = asyncio.Lock()
+
+    async def pass_through(self) -> None:
+        async with self._lock:
+            await asyncio.sleep(0)
+
+
 async def merged(streams: Sequence[AsyncGenerator[T, None]]) -> AsyncGenerator[T, None]:
     """Yield the items of several streams as they come. One failure ends them all."""
     waiting = {asyncio.ensure_future(anext(stream, None)): stream for stream in streams}

@@ -31,7 +31,7 @@ from descant.prompt.rendered import Prompt
 from descant.runner import second_try
 from descant.runner.call_gate import BadCall
 from descant.runner.job import Generation, Job, ReplyInProgress
-from descant.runner.merging import merged
+from descant.runner.merging import Turnstile, merged
 from descant.runner.outcome import Outcome
 from descant.runner.sampling import room_after, settle
 from descant.runner.steering import Steer, Steering
@@ -84,7 +84,7 @@ class Runner:
         replies = [ReplyInProgress(first)]
         for choice in range(1, choices):
             turn = self._turn(_reseeded(first.turn.conversation, choice), first.prompt)
-            replies.append(ReplyInProgress(Generation(first.prompt, first.steer, turn)))
+            replies.append(ReplyInProgress(Generation(first.prompt, first.steer, turn, first.trail)))
         return Job(replies, scope, _affinity(conversation, scope))
 
     def prompt_ids(self, conversation: Conversation, *, scope: str = "") -> list[int]:
@@ -93,13 +93,17 @@ class Runner:
 
     def run(self, job: Job) -> AsyncGenerator[Progress, None]:
         """Stream a job's events. The first item says that the engine has accepted it, and closing stops the engine."""
-        streams = [self._run(job, choice) for choice in range(len(job.replies))]
-        return streams[0] if len(streams) == 1 else merged(streams)
+        if len(job.replies) == 1:
+            return self._run(job, 0, None)
+        turnstile = Turnstile()
+        return merged([self._run(job, choice, turnstile) for choice in range(len(job.replies))])
 
-    async def _run(self, job: Job, choice: int) -> AsyncGenerator[Progress, None]:
+    async def _run(self, job: Job, choice: int, turnstile: Turnstile | None) -> AsyncGenerator[Progress, None]:
         reply = job.replies[choice]
         numbered = reply.numbered
         if reply.generations[0].turn.tokens_left == 0:
+            if turnstile:
+                await turnstile.pass_through()
             await self._fill_cache(job)
         while True:
             generation = reply.generations[-1]
@@ -107,6 +111,8 @@ class Runner:
             steer = generation.steer
             events = turn.write(steer.ids)
             while turn.outcome is None:
+                if turnstile:
+                    await turnstile.pass_through()
                 async with aclosing(self.engine.generate(_request(generation, steer, job))) as batches:
                     await anext(batches, None)
                     yield choice, numbered(events)
@@ -131,6 +137,8 @@ class Runner:
             yield choice, numbered(events)
             again = await asyncio.to_thread(self._second_try, generation, outcome, outcome.bad_call, job.scope)
             reply.generations.append(again)
+        if turnstile:
+            await turnstile.pass_through()
         self._remember(generation, outcome, job.scope)
         yield choice, [*numbered(events), reply.conclude()]
 
@@ -163,12 +171,13 @@ class Runner:
 
     def _generation(self, conversation: Conversation, scope: str) -> Generation:
         conversation = under_policy(conversation, self.policy)
-        prompt = self.history.render(conversation, scope=scope, context=self.context_length)
+        trail = self.history.trail_of(conversation, scope)
+        prompt = self.history.render(conversation, scope=scope, context=self.context_length, trail=trail)
         room = room_after(len(prompt.token_ids), self.context_length)
         sampling = settle(conversation.sampling, self._default_sampling, self.info, room)
         conversation = replace(conversation, sampling=sampling)
         steer = self._steering.at_start(conversation, prompt.start)
-        return Generation(prompt, steer, self._turn(conversation, prompt))
+        return Generation(prompt, steer, self._turn(conversation, prompt), trail)
 
     def _turn(self, conversation: Conversation, prompt: Prompt, earlier: Sequence[Outcome] = ()) -> Turn:
         format = self.model.format
@@ -183,7 +192,9 @@ class Runner:
         turn = generation.turn
         calls = tuple(Call(call.id, call.name, call.arguments) for call in reply.tool_calls)
         message = Message("assistant", reply.content, reply.reasoning, calls)
-        self.history.remember(turn.conversation, generation.prompt, turn.output_ids, message, scope=scope)
+        self.history.remember(
+            turn.conversation, generation.prompt, turn.output_ids, message, scope=scope, trail=generation.trail
+        )
 
 
 def _request(generation: Generation, steer: Steer, job: Job) -> EngineRequest:

@@ -6,7 +6,6 @@ its calls new ids and may leave out its reasoning. None of that is an edit, so n
 
 import hashlib
 import json
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -14,8 +13,44 @@ import msgspec
 from descant.core.conversation import Conversation, Message, Tool
 
 
-def turn_keys(conversation: Conversation, scope: str) -> Iterator[tuple[int, bytes]]:
-    """Yield the index and key of each assistant message. A key also covers all that comes before it in a prompt."""
+class Trail:
+    """What the cache needs to know of a conversation. It is read once, however many turns are then made to follow it.
+
+    A turn's key also covers all that comes before it in a prompt.
+    """
+
+    def __init__(self, conversation: Conversation, scope: str) -> None:
+        self.last_index = -1  # of the last assistant message
+        self.last_key: bytes | None = None
+        self.thoughts = _thought_digests(conversation.messages)
+        self._length = len(conversation.messages)
+        self._tools = {tool.name: tool for tool in conversation.tools}
+        self._digest = hashlib.sha256(_settings(conversation, scope))
+        places: dict[str, int] = {}  # a result is known by the place of its call, since ids may change
+        for index, message in enumerate(conversation.messages):
+            if message.role == "assistant":
+                places = {call.id: place for place, call in enumerate(message.calls)}
+                self._digest.update(msgspec.json.encode(_turn(message, self._tools)))
+                self.last_index = index
+                self.last_key = self._digest.digest()
+            else:
+                answered = places.get(message.call_id, message.call_id)
+                images = [(image.at, image.digest or image.source) for image in message.images]
+                self._digest.update(
+                    msgspec.msgpack.encode((message.role, message.content, message.name, answered, images))
+                )
+
+    def key_of(self, answer: Message) -> bytes:
+        """Give the key of a turn that follows the conversation."""
+        digest = self._digest.copy()
+        digest.update(msgspec.json.encode(_turn(answer, self._tools)))
+        return digest.digest()
+
+    def thoughts_with(self, answer: Message) -> dict[int, bytes]:
+        return self.thoughts | _thought_digests((answer,), self._length)
+
+
+def _settings(conversation: Conversation, scope: str) -> bytes:
     settings = (
         scope,
         conversation.routing.model,  # which may name an adapter
@@ -27,24 +62,13 @@ def turn_keys(conversation: Conversation, scope: str) -> Iterator[tuple[int, byt
         conversation.template_kwargs,
         conversation.documents,
     )
-    digest = hashlib.sha256(msgspec.json.encode(settings, enc_hook=repr))
-    tools = {tool.name: tool for tool in conversation.tools}
-    places: dict[str, int] = {}  # a result is known by the place of its call, since ids may change
-    for index, message in enumerate(conversation.messages):
-        if message.role == "assistant":
-            places = {call.id: place for place, call in enumerate(message.calls)}
-            digest.update(msgspec.json.encode(_turn(message, tools)))
-            yield index, digest.digest()
-        else:
-            answered = places.get(message.call_id, message.call_id)
-            images = [(image.at, image.digest or image.source) for image in message.images]
-            digest.update(msgspec.json.encode((message.role, message.content, message.name, answered, images)))
+    return msgspec.json.encode(settings, enc_hook=repr)
 
 
-def thought_digests(messages: tuple[Message, ...]) -> dict[int, bytes]:
+def _thought_digests(messages: tuple[Message, ...], first_index: int = 0) -> dict[int, bytes]:
     """Return a digest of each message's reasoning, by the index of the message."""
     digests = {}
-    for index, message in enumerate(messages):
+    for index, message in enumerate(messages, first_index):
         reasoning = message.reasoning.strip()
         if reasoning:
             digests[index] = hashlib.sha256(reasoning.encode()).digest()[:16]

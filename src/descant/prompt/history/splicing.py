@@ -17,15 +17,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Literal, TypeAlias, get_args
 
-from msgspec.structs import replace
-
 from descant.config.policy import HistoryMode, Policy
 from descant.core.conversation import Conversation, Message
 from descant.errors import SetupError
 from descant.prompt.history.bridge import Bridge
 from descant.prompt.history.cache import Past, TurnStore
 from descant.prompt.history.call_ids import written_ids
-from descant.prompt.history.keys import thought_digests, turn_keys
+from descant.prompt.history.keys import Trail
 from descant.prompt.marks import scrub
 from descant.prompt.rendered import Prompt
 from descant.prompt.renderer import Renderer
@@ -63,13 +61,21 @@ class History:
         """The bytes held now."""
         return self._store.size
 
-    def render(self, conversation: Conversation, *, scope: str = "", context: int | None = None) -> Prompt:
+    def trail_of(self, conversation: Conversation, scope: str) -> Trail | None:
+        """Do the slow part of `render` and `remember` ahead of them, and once for both."""
+        if self._mode == "render":
+            return None
+        return Trail(scrub(self._renderer.with_images_fitted(conversation)), scope)
+
+    def render(
+        self, conversation: Conversation, *, scope: str = "", context: int | None = None, trail: Trail | None = None
+    ) -> Prompt:
         """Render a prompt. One that is far longer than `context` tokens is refused early."""
         if self._mode == "render":
             return self._renderer.render(conversation, scope=scope, context=context)
         conversation = self._renderer.with_images_fitted(conversation)
         try:
-            outcome = self._splice(scrub(conversation), scope, context)
+            outcome = self._splice(conversation, trail or Trail(scrub(conversation), scope), scope, context)
         except TemplateRefusal:  # perhaps only of a stand-in, or of an id that the model wrote
             outcome = "history_rewritten"
         if isinstance(outcome, Prompt):
@@ -86,6 +92,7 @@ class History:
         message: Message,
         *,
         scope: str = "",
+        trail: Trail | None = None,
     ) -> None:
         """Keep a turn. `output_ids` is all that followed `prompt`, up to its stop token; `message` is what it said."""
         tokens = self._renderer.tokens
@@ -95,37 +102,35 @@ class History:
         call_ids = written_ids(self._renderer, output_ids, message.calls)
         if call_ids is None:
             return  # the results would name ids that the model never wrote
-        whole = scrub(replace(conversation, messages=(*conversation.messages, message)))
-        keys = [key for _, key in turn_keys(whole, scope)]
-        parent_key = None
-        if len(keys) > 1:
-            parent_key = keys[-2]
+        trail = trail or Trail(scrub(conversation), scope)
+        message = scrub(message)
         ids = array("I", prompt.token_ids)
         ids.extend(output_ids[:-1])
-        thoughts = thought_digests(whole.messages)
-        past = Past(ids, thoughts, call_ids, _rivalled(thoughts, self._store.find(keys[-1])))
-        self._store.add(keys[-1], past, parent_key)
+        key = trail.key_of(message)
+        thoughts = trail.thoughts_with(message)
+        past = Past(ids, thoughts, call_ids, _rivalled(thoughts, self._store.find(key)))
+        self._store.add(key, past, trail.last_key)
 
     def _count(self, outcome: str) -> None:
         with self._counting:
             self.counts[outcome] += 1
 
-    def _splice(self, conversation: Conversation, scope: str, context: int | None) -> Prompt | Miss:
+    def _splice(self, conversation: Conversation, trail: Trail, scope: str, context: int | None) -> Prompt | Miss:
         """Return the spliced prompt, or the reason why there is none."""
         if conversation.continue_final_message:
             return "continued_message"
-        if not any(message.role == "assistant" for message in conversation.messages):
+        if trail.last_key is None:
             return "first_turn"
-        index, key = list(turn_keys(conversation, scope))[-1]
-        past = self._store.find(key)
+        past = self._store.find(trail.last_key)
         if past is None:
             return "unknown_turn"
-        returned_thoughts = thought_digests(conversation.messages[: index + 1])
-        if not returned_thoughts.items() <= past.thoughts.items():
+        index = trail.last_index
+        if any(past.thoughts.get(at) != digest for at, digest in trail.thoughts.items() if at <= index):
             return "edited_reasoning"
-        if not past.rivalled <= returned_thoughts.keys():
+        if not past.rivalled <= trail.thoughts.keys():
             return "ambiguous_reasoning"
 
+        conversation = scrub(conversation)
         bridge = Bridge(self._renderer, conversation, index, past.call_ids, past.thoughts)
         if self._mode == "auto" and (miss := _rewrites(bridge, index)):
             return miss
