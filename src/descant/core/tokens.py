@@ -26,6 +26,10 @@ class TokenTable:
         controls = set(self.controls.values())
         return {piece: token for token, piece in enumerate(self.pieces) if piece and token not in controls}
 
+    @cached_property
+    def longest_piece(self) -> int:
+        return max(map(len, self.pieces), default=1)
+
     def spell(self, data: bytes) -> list[int]:
         """Ordinary ids that decode to exactly `data`. Longest piece first, so not always the tokenizer's own choice."""
         known, ids, start = self.ordinary_ids, [], 0

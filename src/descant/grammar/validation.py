@@ -55,7 +55,14 @@ def weight_of(schema: Any) -> float:
 
 def is_quick(weight: float, length: int) -> bool:
     """Whether a schema of this weight judges any value of this length in a few milliseconds."""
-    return weight <= _QUICK_SCHEMA and length <= _QUICK_VALUE and weight * length <= _QUICK_PRODUCT
+    return length <= longest_quick(weight)
+
+
+def longest_quick(weight: float) -> int:
+    """The length up to which values are quick to judge. It is negative if none is."""
+    if weight > _QUICK_SCHEMA:
+        return -1
+    return min(_QUICK_VALUE, int(_QUICK_PRODUCT / max(weight, 1)))
 
 
 class Validator:

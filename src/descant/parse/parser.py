@@ -28,6 +28,7 @@ from descant.core.tool_shapes import ToolLike, read_tools
 from descant.formats import Format, get_format
 from descant.parse.blocks import Blocks, Opening
 from descant.parse.decoding import Decoding, decoding
+from descant.parse.flow import Flow, Passage
 from descant.parse.marks import ParserMarks
 from descant.parse.messages import MessagePhrases, MessageReader
 from descant.parse.scanner import TEXT_FLOWS, Scanner
@@ -113,6 +114,31 @@ class Parser:
                 return count
             _, flow = passage
         return len(ids)
+
+    def feed_plain(self, ids: Sequence[int]) -> tuple[int, list[ev.Event]]:
+        """Read ids for as long as they only add to the open block. Return how many did, and their one delta."""
+        flow = self._scanner.flow
+        if not flow:
+            return 0, []
+        count = 0
+        deltas = []
+        for token in ids:
+            passage = flow.passages.get(token) or self._find_passage(flow, token)
+            if not passage:
+                break
+            count += 1
+            delta, flow = passage
+            if delta:
+                deltas.append(delta)
+        self._scanner.flow = flow
+        self._out.clock += count
+        if not deltas:
+            return count, []
+        joined = deltas[0]
+        if len(deltas) > 1:
+            joined = type(joined)("".join(map(_TEXT, deltas)))
+        self._out.sent.append(joined)
+        return count, [joined]
 
     def opening_of(self, call: ev.CallStart) -> Opening:
         """Find where a call begins in the ids that were fed, so that the model can write it again."""
@@ -214,6 +240,15 @@ class Parser:
         if earlier_bytes or self._partial_bytes or self._partial_spelling or self._high_half:
             return self._read_and_hold(self._release_text() + text)
         return self._read(text, token)
+
+    def _find_passage(self, flow: Flow, token: int) -> Passage | None:
+        """Find where a token that is new to a flow leads, unless it needs the reader or ends inside a character."""
+        if not self._decoding or token in flow.exits:
+            return None
+        text, partial_bytes = self._decoding.decode(token, b"")
+        if partial_bytes:
+            return None
+        return self._flows.follow(flow, text, token)
 
     def _read_and_hold(self, text: str) -> list[ev.Event]:
         """Read text, and make sure that whatever is held back after it will be read next."""

@@ -41,6 +41,7 @@ class CallGate:
         self._has_passed_a_call = follows_a_call
         self._start = ev.CallStart(0, "", "")  # of the latest call
         self._held = False
+        self._must_be_whole = False
         self._arguments: list[str] = []
         self._string_length = 0
         self._begins_badly = False
@@ -89,12 +90,9 @@ class CallGate:
         self._arguments.append(event.text)
         return True
 
-    @property
-    def _must_be_whole(self) -> bool:
-        return self._conversation.whole_calls or self._rules.needs_whole_call(self._start.name)
-
     def _start_call(self, start: ev.CallStart) -> list[ev.Event]:
         self._start = start
+        self._must_be_whole = self._conversation.whole_calls or self._rules.needs_whole_call(start.name)
         self._arguments = []
         self._string_length = 0
         self._held = True
@@ -118,7 +116,7 @@ class CallGate:
 
     def _measure_string(self, text: str) -> None:
         """Count the characters since the last quote. The parser never splits an escape between two deltas."""
-        rest = _UP_TO_LAST_QUOTE.sub("", text, count=1)
+        rest = _UP_TO_LAST_QUOTE.sub("", text, count=1) if '"' in text else text
         if rest != text:
             self._string_length = 0
         self._string_length += len(rest)

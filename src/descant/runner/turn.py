@@ -135,12 +135,15 @@ class Turn:
     def may_wait(self, batch: Batch) -> bool:
         """Whether `feed` may wait for a helper process, and so must not be called on the event loop."""
         ids = batch.ids
+        if len(self.output_ids) + len(ids) <= self._check_cost.surely_quick:
+            return False
+        if self._check_cost.is_quick(self.output_ids, ids):
+            return False
         only_adds = not batch.ending and not self._may_stop_answer and self._parser.count_plain(ids) == len(ids)
-        if only_adds:
-            room = self._gate.room_before_check
-            if room is None or self._check_cost.length_of(ids) <= room:
-                return False
-        return not self._check_cost.is_quick(self.output_ids, ids)
+        if not only_adds:
+            return True
+        room = self._gate.room_before_check
+        return room is not None and self._check_cost.length_of(ids) > room
 
     def write(self, ids: list[int]) -> list[ev.Event]:
         """Write ids as if the model had, ahead of each request to the engine. They count towards the token limit."""
@@ -224,9 +227,13 @@ class Turn:
         events: list[ev.Event] = []
         start = 0
         while start < len(ids) and not self.interrupted:
-            length = self._parser.count_plain(ids[start : start + _LONGEST_RUN]) or 1
-            events += self._read(ids[start : start + length])
-            start += length
+            length, delta = self._parser.feed_plain(ids[start : start + _LONGEST_RUN])
+            if length:
+                self.output_ids += ids[start : start + length]
+                events += self._pass(delta)
+            else:
+                events += self._read(ids[start : start + 1])
+            start += length or 1
         if len(events) > 1:
             return join_deltas(events)
         return events

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from descant.core.conversation import Conversation
 from descant.core.tokens import TokenTable
-from descant.grammar import is_quick, weight_of
+from descant.grammar import longest_quick, weight_of
 
 _ESCAPED = 6  # the most characters that one byte of output becomes in JSON
 _LOOSENED = 2  # the most by which a schema grows in loose_schemas.py
@@ -17,8 +17,10 @@ class CheckCost:
     def __init__(self, conversation: Conversation, tokens: TokenTable) -> None:
         self._pieces = tokens.pieces
         self._weight = _LOOSENED * _heaviest(conversation)
+        self._room = longest_quick(self._weight)  # characters
+        self._longest_token = _ESCAPED * tokens.longest_piece
         self._measured = 0  # tokens
-        self._length = 0
+        self.surely_quick = 0  # up to this many tokens, whichever come, `is_quick` need not be asked
 
     @property
     def checks_anything(self) -> bool:
@@ -26,12 +28,15 @@ class CheckCost:
 
     def length_of(self, ids: Sequence[int]) -> int:
         """The most characters that these ids can add to a call's arguments."""
-        return _ESCAPED * sum(len(self._pieces[token]) for token in ids)
+        return _ESCAPED * sum(map(len, map(self._pieces.__getitem__, ids)))
 
     def is_quick(self, output_ids: list[int], next_ids: Sequence[int]) -> bool:
-        self._length += self.length_of(output_ids[self._measured :])
+        if self._room < 0:
+            return False
+        self._room -= self.length_of(output_ids[self._measured :])
         self._measured = len(output_ids)
-        return is_quick(self._weight, self._length + self.length_of(next_ids))
+        self.surely_quick = self._measured + self._room // self._longest_token
+        return self.length_of(next_ids) <= self._room
 
 
 def _heaviest(conversation: Conversation) -> float:
