@@ -19,6 +19,8 @@ from descant.prompt.history.given_turn import ids_of_turn
 from descant.prompt.marks import scrub
 from descant.prompt.renderer import Renderer
 
+_ROUNDING = 1e-3  # by which a certain token's log probability may exceed 0
+
 
 @dataclass(frozen=True)
 class _Turn:
@@ -71,7 +73,7 @@ class Rollout:
         Ids without a stop token are a turn that was cut. Further ids continue it, or messages end it.
         """
         sampled = self._checked_ids(ids)
-        values = None if logprobs is None else [float(value) for value in logprobs]
+        values = None if logprobs is None else _checked_logprobs(logprobs)
         if values is not None and len(values) != len(sampled):
             raise RequestError(f"expected one for each of {len(sampled)} ids, not {len(values)}", param="logprobs")
         turn_ids = self._begun_ids() + sampled
@@ -167,6 +169,17 @@ class Rollout:
         if following and following[0] in equivalents:
             return following[1:]
         return following
+
+
+def _checked_logprobs(logprobs: Iterable[SupportsFloat]) -> list[float]:
+    try:
+        values = [float(value) for value in logprobs]
+    except (TypeError, ValueError):
+        raise RequestError("expected one number for each id", param="logprobs") from None
+    for place, value in enumerate(values):
+        if not value <= _ROUNDING:
+            raise RequestError(f"{value} is no log probability", param=f"logprobs[{place}]")
+    return values
 
 
 def supervised(renderer: Renderer, conversation: Conversation) -> Rollout:
