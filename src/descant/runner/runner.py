@@ -19,7 +19,7 @@ from typing import Self, TypeAlias
 
 from msgspec.structs import replace
 
-from descant.config.policy import Policy, default_sampling, under_policy
+from descant.config.policy import Policy, under_policy
 from descant.core.conversation import Call, CallChecks, Conversation, Message, Sampling
 from descant.core.events import Event
 from descant.engines import Engine, EngineInfo, EngineRequest
@@ -33,7 +33,7 @@ from descant.runner.call_gate import BadCall
 from descant.runner.job import Generation, Job, ReplyInProgress
 from descant.runner.merging import Turnstile, merged
 from descant.runner.outcome import Outcome
-from descant.runner.sampling import room_after, settle
+from descant.runner.sampling import checked_defaults, room_after, settle
 from descant.runner.steering import Steer, Steering
 from descant.runner.turn import Turn
 
@@ -59,7 +59,7 @@ class Runner:
         self.policy = replace(policy, call_checks=policy.call_checks or usual_checks)
         self.context_length = info.context_length or model.context_length
         self.history = History(model.renderer, policy.history, policy.history_bytes)
-        self._default_sampling = default_sampling(policy, model.sampling)
+        self._default_sampling = checked_defaults(policy, model.sampling, info)
         self._keep_steps = keep_steps
         self._steering = Steering(model, info)
 
