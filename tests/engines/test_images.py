@@ -79,12 +79,28 @@ def test_an_engine_that_takes_no_images_has_its_option_named(protocol, option):
         assert client.post("chat", from_tool("chat", picture("red"))).headers["x-descant-ignored"] == "images"
 
 
+def test_sglang_gets_text_beside_images_with_one_placeholder_for_each():
+    with behind_descant("sglang", tokens_per_image=10) as (fake, client):
+        client.post("chat", from_user("chat", picture("red"), "<image> <video>"))
+        client.post("chat", from_user("chat", "Hi"))
+    seeing, plain = fake.bodies
+    assert seeing["text"] == "<|im_start|>User:<image><\u2060image> <\u2060video><end_of_utterance>\nAssistant:"
+    assert ("input_ids" in seeing, "input_ids" in plain, "text" in plain) == (False, True, False)
+
+
+def test_sglang_gets_ids_beside_images_where_its_own_chat_route_sends_them():
+    with behind_descant("sglang", tokens_per_image=10, architectures=["KimiK3ForConditionalGeneration"]) as both:
+        fake, client = both
+        client.post("chat", from_user("chat", picture("red")))
+    assert fake.bodies[0].keys() & {"input_ids", "text", "image_data"} == {"input_ids", "image_data"}
+
+
 def test_sglang_gets_a_token_limit_that_leaves_room_for_the_images():
     with behind_descant("sglang", tokens_per_image=1000, context_length=2500) as (fake, client):
         usage = client.post("chat", from_user("chat", picture("red"), picture("blue"))).json["usage"]
         [body] = fake.bodies
         assert body["image_data"] == [url_of(picture("red")), url_of(picture("blue"))]
-        assert usage["prompt_tokens"] == len(body["input_ids"]) + 2000
+        assert usage["prompt_tokens"] == len(fake.encode(body["text"])) + 2000
         assert usage["prompt_tokens"] + body["sampling_params"]["max_new_tokens"] <= 2500
         error = client.post("chat", from_user("chat", *[picture("red")] * 3)).json["error"]
         assert error["message"].startswith("prompt is too long")

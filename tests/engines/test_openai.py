@@ -8,7 +8,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from descant import SetupError
-from descant.engines import open_engine
+from descant.config import Policy
+from descant.engines import EngineInfo, Sampling, open_engine
+from descant.engines.adapters.openai import OpenAi
+from descant.runner.sampling import checked_defaults
 from descant.server import serving
 from tests.support.granite import GRANITE, granite_gguf, tool_loop
 from tests.support.programs import llama_server
@@ -20,24 +23,30 @@ PIECES = ["<|channel|>analysis<|message|>Hm", ".<|end|><|start|>assistant<|chann
 
 
 @contextmanager
-def plain_server(model, *, hides_controls=False, extra_tokens=0):
-    """Takes only text, refuses unknown fields, and sends several tokens in an event. Gives its URL and its prompts."""
-    prompts = []
+def plain_server(model, *, hides_controls=False, hides=(), extra_tokens=0, extensions=(), cards=({"id": "served"},)):
+    """Takes only text, and sends several tokens in an event. Gives its engine and the bodies that it streamed for.
+
+    It refuses unknown fields, as TensorRT-LLM does, and a `top_p` of 1, as TGI does.
+    """
+    bodies = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            self.answer(200, json.dumps({"data": [{"id": "served"}]}))
+            self.answer(200, json.dumps({"data": cards}))
 
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-            if not isinstance(body["prompt"], str) or body.keys() - STANDARD:
+            if not isinstance(body["prompt"], str) or body.keys() - {*STANDARD, *extensions}:
+                return self.answer(422, "{}")
+            if body.get("top_p") == 1:
                 return self.answer(422, "{}")
             if body.get("stream"):
-                prompts.append(body["prompt"])
+                bodies.append(body)
                 choices = [*({"text": piece} for piece in PIECES), {"text": "", "finish_reason": "eos_token"}]
                 events = [*(json.dumps({"choices": [choice]}) for choice in choices), "[DONE]"]
                 return self.answer(200, "".join(f"data: {event}\n\n" for event in events))
             forced = [int(token) for token in body.get("logit_bias", ()) if not hides_controls]
+            forced = [token for token in forced if model.tokens.decode([token]) not in hides]
             usage = {"prompt_tokens": len(model.encode(body["prompt"])) + extra_tokens}
             return self.answer(200, json.dumps({"choices": [{"text": model.tokens.decode(forced)}], "usage": usage}))
 
@@ -52,18 +61,18 @@ def plain_server(model, *, hides_controls=False, extra_tokens=0):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
-            yield open_engine("openai", model="any", urls=[f"http://127.0.0.1:{server.server_port}"]), prompts
+            yield open_engine("openai", model="any", urls=[f"http://127.0.0.1:{server.server_port}"]), bodies
         finally:
             server.shutdown()
 
 
 def test_a_server_that_takes_and_gives_only_text():
     model = model_of("harmony")
-    with plain_server(model) as (engine, prompts), serving(model, engine) as url:
+    with plain_server(model) as (engine, bodies), serving(model, engine) as url:
         reading = Client(url).read("chat", request_for("chat", "Say <|end|>."))
         refusal = Client(url).post("chat", request_for("chat", return_token_ids=True))
     assert (reading.reasoning, reading.text, reading.finish) == ("Hm.", "Hi.", "stop")
-    assert prompts[0].endswith("Say <\u2060|end|>.<|end|><|start|>assistant")
+    assert bodies[0]["prompt"].endswith("Say <\u2060|end|>.<|end|><|start|>assistant")
     assert refusal.json["error"]["param"] == "return_token_ids"
 
 
@@ -75,6 +84,44 @@ def test_a_server_that_would_give_wrong_replies_is_refused_at_the_start(fault, c
     model = model_of("harmony")
     with plain_server(model, **fault) as (engine, _), pytest.raises(SetupError, match=cause), serving(model, engine):
         pass
+
+
+@pytest.mark.parametrize("opener", ["<think>", "<tool_call>"])
+def test_a_server_that_takes_out_reasoning_or_calls_is_refused_at_the_start(opener):
+    model = model_of("qwen3_xml")
+    refused = pytest.raises(SetupError, match=f"hides the control tokens {opener},")
+    with plain_server(model, hides=[opener]) as (engine, _), refused, serving(model, engine):
+        pass
+
+
+def test_a_strict_server_gets_all_that_it_accepts():
+    model = model_of("harmony")
+    accepted = {"skip_special_tokens", "stop_token_ids"}
+    with plain_server(model, extensions=accepted) as (engine, bodies), serving(model, engine) as url:
+        for top_p in (1, 0.5):
+            assert Client(url).read("chat", request_for("chat", top_p=top_p)).text == "Hi."
+    assert bodies[0].keys() - STANDARD == accepted
+    assert [body.get("top_p") for body in bodies] == [None, 0.5]
+
+
+@pytest.mark.parametrize(("owner", "spelling"), [("vllm", "tuned"), ("sglang", "served:tuned")])
+def test_a_new_adapter_is_asked_for_in_the_server_s_own_way(owner, spelling):
+    model = model_of("harmony")
+    cards = [{"id": "served", "owned_by": owner}]
+    with plain_server(model, cards=cards) as (engine, bodies), serving(model, engine) as url:
+        cards.append({"id": "tuned", "parent": "served"})
+        for name in ("tuned", "any other"):
+            Client(url).read("chat", request_for("chat", model=name))
+    assert [body["model"] for body in bodies] == [spelling, "served"]
+
+
+def test_a_sampling_default_that_cannot_be_sent_is_not_dropped_in_silence(caplog):
+    info = EngineInfo("openai", None, None, OpenAi.sampling)
+    with pytest.raises(SetupError, match="does not support --top-k"):
+        checked_defaults(Policy(top_k=20), Sampling(), info)
+    checked_defaults(Policy(min_p=0), Sampling(temperature=0.6, top_k=20, min_p=0.1), info)
+    [warning] = caplog.messages
+    assert warning.startswith("the model comes with top_k = 20")
 
 
 @pytest.mark.programs

@@ -125,9 +125,9 @@ def test_a_failing_list_of_models_does_not_take_an_engine_out(behind, quick_watc
 
 @pytest.mark.parametrize("protocol", ["vllm", "sglang"])
 def test_what_steers_a_request_reaches_the_engine(behind, protocol):
-    fake = fake_for(protocol)
+    fake = fake_for(protocol, server_info={"enable_priority_scheduling": True})
     answer = behind(fake).post("messages", request_for("messages", priority=3, cache_salt="s"), TRACEPARENT)
-    assert (fake.bodies[0]["priority"], fake.bodies[0]["cache_salt"]) == (3, "s")
+    assert (fake.bodies[0]["priority"], fake.bodies[0]["cache_salt"]) == (3 if protocol == "vllm" else -3, "s")
     sent = next(headers for headers in fake.headers if "traceparent" in headers)
     assert (sent["traceparent"], sent["x-request-id"]) == (TRACEPARENT["traceparent"], answer.headers["x-request-id"])
 

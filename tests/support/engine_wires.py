@@ -22,7 +22,7 @@ class Wire:
         return {"error": {"message": message, "code": status}}
 
     def prompt_text(self, body):
-        return self.tokens.decode(body.get("prompt") or body["input_ids"])
+        return body.get("text") or self.tokens.decode(body.get("prompt") or body["input_ids"])
 
     def setup(self, path, body):
         if path == "/v1/models":
@@ -32,6 +32,9 @@ class Wire:
         if path == "/version":
             return {"version": self.fake.version}
         return {"tokens": self.fake.encode(body["prompt"])} if path == "/tokenize" else None
+
+    def adapter_of(self, body):
+        return body.get("model") if body.get("model") in self.fake.adapters else None
 
     def refusal(self, body):
         """The error for a request that the engine would not take, if it is one."""
@@ -113,12 +116,18 @@ class SglangWire(Wire):
 
     def setup(self, path, body):
         if path == "/model_info":
-            return {"has_image_understanding": bool(self.fake.tokens_per_image)}
+            sees = bool(self.fake.tokens_per_image)
+            return {"has_image_understanding": sees, "architectures": self.fake.architectures}
         if path != "/server_info":
             return super().setup(path, body)
         if self.fake.server_info is None:
             return None
-        return {"version": self.fake.version, "max_req_input_len": self.fake.context_length - 6} | self.fake.server_info
+        facts = {"version": self.fake.version, "max_req_input_len": self.fake.context_length - 6}
+        return facts | {"enable_lora": self.fake.loads_adapters or None} | self.fake.server_info
+
+    def adapter_of(self, body):
+        """An adapter's bare name as the `model` means the base model."""
+        return body.get("model", "").partition(":")[2] or body.get("lora_path")
 
     def events(self, body, ids):
         params = body["sampling_params"]
@@ -135,7 +144,8 @@ class SglangWire(Wire):
         yield "[DONE]"
 
     def _prompt_tokens(self, body):
-        return len(body["input_ids"]) + self.fake.tokens_per_image * len(body.get("image_data", ()))
+        ids = body.get("input_ids") or self.fake.encode(body["text"])
+        return len(ids) + self.fake.tokens_per_image * len(body.get("image_data", ()))
 
     def refusal(self, body):
         prompt_tokens = self._prompt_tokens(body)

@@ -40,7 +40,11 @@ class FakeEngine:
         self.context_length = settings.pop("context_length", 8192)
         self.cached_tokens = settings.pop("cached_tokens", 0)
         self.tokens_per_image = settings.pop("tokens_per_image", 0)  # for SGLang, which then has vision
+        self.architectures = settings.pop("architectures", None)  # for SGLang
         self.adapters = settings.pop("adapters", [])  # of the first model
+        self.loads_adapters = settings.pop("loads_adapters", False)  # while it runs
+        self.adapters_used = []  # by each request, with None for the base model
+        self.lists = 0  # how often /v1/models was read
         self.owner = settings.pop("owner", None)  # whom /v1/models names
         self.list_fails = False
         self.retry_after = None  # for refusals
@@ -120,9 +124,13 @@ class FakeEngine:
             self.loading -= 1
             return web.json_response(self._wire.error("Loading model", 503), status=503)
         body = json.loads(await request.content.read() or b"null")
+        self.lists += request.path == "/v1/models"
+        if request.path == "/v1/load_lora_adapter" and self.kind == "vllm" and self.loads_adapters:
+            return web.Response(status=405)
         if request.path == "/v1/models" and self.list_fails:
             return web.Response(status=500)
         if request.path == "/v1/embeddings":
+            self.adapters_used.append(self._wire.adapter_of(body))
             return web.json_response({"data": [{"embedding": [0.5]}], "model": body["model"]})
         self.headers.append(request.headers)
         if request.path != self._wire.path:
@@ -133,6 +141,7 @@ class FakeEngine:
         if PROBE_WORD in str(body):
             return await self._answer_probe(request, body)
         self.bodies.append(body)
+        self.adapters_used.append(self._wire.adapter_of(body))
         self.running += 1
         try:
             return await self._generate(request, body, self._faults.popleft() if self._faults else None)

@@ -83,6 +83,9 @@ class HasAdapters(Protocol):
     @property
     def adapters(self) -> tuple[str, ...]: ...
 
+    async def look_for_adapter(self, name: str) -> None:
+        """Bring `adapters` up to date if this name may be one that has just been loaded."""
+
 
 class Engine(Protocol):
     @property

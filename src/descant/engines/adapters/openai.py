@@ -2,17 +2,19 @@
 
 import contextlib
 import logging
+import re
 from typing import Any, ClassVar, Literal
 
 import msgspec
 from msgspec import Struct
 
-from descant.core.conversation import JsonObject
+from descant.core.conversation import JsonObject, Routing
 from descant.core.tokens import Dialect, TokenTable
+from descant.engines.adapters.model_list import ListsModels
 from descant.engines.adapters.sampling import neutral_sampling, portable_seed
 from descant.engines.adapters.text_prompt import TextPrompts, ids_of_text, tokens_to_preserve
 from descant.engines.base import Ending, EngineRequest
-from descant.engines.http.adapter import Adapter, ServerFacts
+from descant.engines.http.adapter import ServerFacts
 from descant.engines.http.failures import Refusal, UnavailableError
 from descant.engines.http.reader import Reader
 from descant.errors import SetupError
@@ -22,6 +24,8 @@ logger = logging.getLogger("descant")
 _SAMPLE = "The quick brown fox, 12345 times: naïve 你好 🦜\n\tdef f(x): return {'a': [x]}"
 _STANDARD = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
 _PROBE_SECONDS = 60.0
+_MARKER = re.compile("think|reason|tool|call|function", re.IGNORECASE)
+_MOST_MARKERS_TRIED = 12
 
 
 class _Details(Struct):
@@ -44,21 +48,6 @@ class _Event(Struct, gc=False):
     choices: tuple[_Choice, ...] | None = None
     usage: _Usage | None = None
     error: Any = None
-
-
-class _Meta(Struct):
-    n_ctx: int | None = None
-
-
-class _Card(Struct):
-    id: str
-    parent: str | None = None
-    max_model_len: int | None = None
-    meta: _Meta | None = None  # llama-server's
-
-
-class _Cards(Struct):
-    data: list[_Card]
 
 
 _decode = msgspec.json.Decoder(_Event).decode
@@ -120,35 +109,32 @@ def _reason_of(finish_reason: str) -> Literal["stop", "length"]:
     raise Refusal(f"it ended the reply with the reason {finish_reason[:32]!r}")
 
 
-class OpenAi(Adapter):
+class OpenAi(ListsModels):
     name = "openai"
     oldest_version = ""
     path = "/v1/completions"
-    ping_path = "/v1/models"
     reader = OpenAiReader
     dialects: ClassVar[dict[str | None, Dialect]] = {}
     image_remedy = "/v1/completions takes no images; use the adapter for this kind of engine"
     sampling = frozenset({"max_tokens", "seed", "logit_bias", *_STANDARD})
 
     async def describe(self) -> ServerFacts:
-        context_length = await self._find_model()
+        context_length = await self.find_model(names_are_aliases=False)
+        self.loads_adapters = self.is_sglang or await self.has_route_to_load_adapters()
         self._text_prompts = TextPrompts(self.tokens)
-        self._extensions = _extensions(self.tokens)
-        answer = await self._complete(_SAMPLE)
-        if answer is None:  # it may refuse fields that it does not know
-            self._extensions = {}
-            answer = await self._complete(_SAMPLE)
-        if answer is None:
+        self._extensions: JsonObject = {}
+        if await self._complete(_SAMPLE) is None:
             raise SetupError(f"the server at {self.client.url} refuses a plain request to {self.path}")
+        answer = await self._find_extensions()
+        self._takes_top_p_of_1 = await self._complete(_SAMPLE, top_p=1.0) is not None  # TGI does not
 
         ids = self.tokenize_here(_SAMPLE)
         self._adds_a_token = self._tokens_added(answer, ids) == 1
         self.gives_ids = any(choice.token_ids for choice in answer.choices or ())
         by_ids = await self._complete(ids)
         self._takes_ids = by_ids is not None and _counted(by_ids) in (None, len(ids))
-        shows_controls = self.gives_ids or await self._shows_controls()
-        self._report(shows_controls)
-        hidden = self.tokens.special_ids - self.tokens.stop_ids if shows_controls is False else frozenset()
+        hidden, is_sure = (frozenset[int](), True) if self.gives_ids else await self._find_hidden()
+        self._report(is_sure)
         return ServerFacts(context_length, None, hidden)
 
     async def tokenize(self, text: str) -> None:
@@ -168,23 +154,27 @@ class OpenAi(Adapter):
             "stream": True,
         }
         body |= {name: values[name] for name in _STANDARD} | {"stream_options": {"include_usage": True}}
+        if body["top_p"] == 1 and not self._takes_top_p_of_1:
+            del body["top_p"]
         if sampling.seed is not None:
             body["seed"] = portable_seed(sampling.seed)
         if sampling.logit_bias:
             body["logit_bias"] = sampling.logit_bias
         return body | self._extensions
 
-    async def _find_model(self) -> int | None:
-        cards = {card.id: card for card in (await self.client.ask("/v1/models", _Cards)).data}
-        bases = [name for name, card in cards.items() if card.parent is None]
-        self.served_name = self.choose_model(list(cards), bases[0] if len(bases) == 1 else None)
-        self.adapters = tuple(name for name in cards if name not in bases)
-        card = cards[self.served_name]
-        return card.max_model_len or (card.meta or _Meta()).n_ctx
+    async def _find_extensions(self) -> _Event:
+        """Keep each extension that the server accepts, since some refuse a field that they do not know."""
+        for name, value in _extensions(self.tokens).items():
+            if await self._complete(_SAMPLE, **{name: value}) is not None:
+                self._extensions[name] = value
+        answer = await self._complete(_SAMPLE)
+        if answer is None:
+            raise UnavailableError("the engine refused a request that it had just accepted")
+        return answer
 
     async def _complete(self, prompt: str | list[int], **fields: object) -> _Event | None:
         """Ask for one token, or give None if the server refuses the request."""
-        body = {"model": self.served_name, "prompt": prompt, "max_tokens": 1, "temperature": 0}
+        body = {"model": self.name_for(Routing()), "prompt": prompt, "max_tokens": 1, "temperature": 0}
         encoded = msgspec.json.encode(body | self._extensions | fields)
         with contextlib.closing(await self.client.send(self.path, encoded, _PROBE_SECONDS)) as transfer:
             if transfer.status in (429, 502, 503, 504):
@@ -207,13 +197,23 @@ class OpenAi(Adapter):
             )
         return counted - len(ids)
 
-    async def _shows_controls(self) -> bool | None:
-        """Force a control token, and see whether it comes back. None if the server does not let one be forced."""
-        candidates = self.tokens.special_ids - self.tokens.stop_ids
-        if not candidates:
-            return True
-        shown_first = map(self.tokens.controls.get, tokens_to_preserve(self.tokens))
-        token = next((token for token in shown_first if token in candidates), min(candidates))
+    async def _find_hidden(self) -> tuple[frozenset[int], bool]:
+        """Give the control tokens that the server keeps out of its text, and whether every try gave a result.
+
+        Servers hide all special tokens or none. mlx-lm also takes out reasoning and calls, with their markers.
+        """
+        specials = self.tokens.special_ids - self.tokens.stop_ids
+        shown_first = [self.tokens.controls[spelling] for spelling in tokens_to_preserve(self.tokens)]
+        one_special = [token for token in [*shown_first, *sorted(specials)] if token in specials][:1]
+        tried = dict.fromkeys([*one_special, *_likely_markers(self.tokens)])
+        shown = {token: await self._shows(token) for token in tried}
+        hidden = frozenset(token for token in shown if shown[token] is False)
+        if hidden.intersection(one_special):
+            hidden |= specials
+        return hidden, None not in shown.values()
+
+    async def _shows(self, token: int) -> bool | None:
+        """Force a token, and see whether it comes back. None if the server does not let one be forced."""
         answer = await self._complete(_SAMPLE, logit_bias={token: 100})
         if answer is None:
             return None
@@ -222,7 +222,7 @@ class OpenAi(Adapter):
             return True
         return None if text else False
 
-    def _report(self, shows_controls: bool | None) -> None:
+    def _report(self, knows_what_it_hides: bool) -> None:
         prompts = "takes token ids" if self._takes_ids else "takes only text, so earlier turns are not token-exact"
         replies = (
             "gives token ids" if self.gives_ids else "gives only text, so a marker's spelling counts as the marker"
@@ -231,7 +231,7 @@ class OpenAi(Adapter):
             "the engine at %s %s. It %s. It gets no grammars, so forced calls and schemas are only checked afterwards",
             *(self.client.url, prompts, replies),
         )
-        if shows_controls is None:
+        if not knows_what_it_hides:
             logger.warning(
                 "could not find out whether the engine at %s returns control tokens. If it hides them, some models' "
                 "calls and reasoning will read as text: run `descant check` on this server",
@@ -241,6 +241,14 @@ class OpenAi(Adapter):
 
 def _counted(answer: _Event) -> int | None:
     return (answer.usage or _Usage()).prompt_tokens
+
+
+def _likely_markers(tokens: TokenTable) -> list[int]:
+    """Choose the control tokens that open reasoning, and those whose spelling speaks of reasoning or calls."""
+    openers = [token for token in tokens.reasoning_opener if token in tokens.controls.values()]
+    named = sorted(token for spelling, token in tokens.controls.items() if _MARKER.search(spelling))
+    markers = [token for token in dict.fromkeys(openers + named) if token not in tokens.stop_ids]
+    return markers[:_MOST_MARKERS_TRIED]
 
 
 def _extensions(tokens: TokenTable) -> JsonObject:

@@ -13,6 +13,7 @@ from descant.core.conversation import JsonObject, Sampling
 from descant.core.tokens import Dialect
 from descant.engines.adapters.openai_routes import OpenAiRoutes
 from descant.engines.adapters.sampling import neutral_sampling, portable_seed
+from descant.engines.adapters.text_prompt import TextPrompts
 from descant.engines.base import Ending, EngineRequest
 from descant.engines.http.adapter import ServerFacts
 from descant.engines.http.failures import Refusal
@@ -22,6 +23,11 @@ from descant.errors import RequestError
 logger = logging.getLogger("descant")
 
 _GRAMMAR_FIELDS = {"structural_tag": "structural_tag", "lark": "ebnf"}
+
+# Some of SGLang's processors take these for placeholders, whatever the model's own are.
+_OWN_MARKERS = ("<image>", "<video>", "<audio>")
+# The models for which SGLang's own chat route sends ids beside images, by architecture or type.
+_SEES_FROM_IDS = re.compile("KimiK3|Inkling|ErgoForCausalLM|DeepseekV41|deepseek_v41")
 
 _EXPANDED_PROMPT = re.compile(r"(\d{1,9}) tokens from the input messages")
 
@@ -91,10 +97,16 @@ class _ServerInfo(Struct):
     grammar_backend: str | None = None
     speculative_algorithm: str | None = None
     enable_deterministic_inference: bool = False
+    enable_lora: bool | None = None
+    enable_priority_scheduling: bool = False
+    schedule_low_priority_values_first: bool = False
+    default_priority_value: int | None = None
 
 
 class _ModelInfo(Struct):
     has_image_understanding: bool = False
+    model_type: str | None = None
+    architectures: list[str] | None = None
 
 
 class Sglang(OpenAiRoutes):
@@ -108,9 +120,17 @@ class Sglang(OpenAiRoutes):
     _server = _ServerInfo()
 
     async def describe(self) -> ServerFacts:
-        listed_length = await self.find_model()
-        self._server = await self.client.ask_if_offered("/server_info", _ServerInfo) or _ServerInfo()
+        listed_length = await self.find_model(names_are_aliases=True)
+        server = await self.client.ask_if_offered("/server_info", _ServerInfo)
+        self._server = server or _ServerInfo()
+        self.loads_adapters = server is None or bool(server.enable_lora)
+        self.routing = OpenAiRoutes.routing
+        if not self._server.enable_priority_scheduling:
+            self.routing -= {"priority"}
+        self._text_prompts = TextPrompts(self.tokens, _OWN_MARKERS)
         model = await self.client.ask_if_offered("/model_info", _ModelInfo) or _ModelInfo()
+        kinds = [model.model_type or "", *(model.architectures or ())]
+        self._sees_from_ids = any(map(_SEES_FROM_IDS.search, kinds))
         return ServerFacts(
             self._context_length(listed_length), self._server.version, sees=model.has_image_understanding
         )
@@ -151,6 +171,22 @@ class Sglang(OpenAiRoutes):
             cause = "SGLang ignores seeds under speculative decoding, unless it has --enable-deterministic-inference"
             raise RequestError(cause, param="seed")
 
+    def routing_fields(self, request: EngineRequest) -> JsonObject:
+        """As on vLLM, a lower priority goes first and none means 0. SGLang's own way is higher first and none last."""
+        fields = super().routing_fields(request)
+        if "priority" in self.routing and self._server.default_priority_value is None:
+            fields.setdefault("priority", 0)
+        if "priority" in fields and not self._server.schedule_low_priority_values_first:
+            fields["priority"] = -fields["priority"]
+        return fields
+
+    def _prompt(self, request: EngineRequest) -> JsonObject:
+        """Beside images, most models need text. Given ids, some lose the tokens around each image."""
+        if not request.images or self._sees_from_ids:
+            return {"input_ids": request.prompt_ids}
+        placeholders = [self.tokens.decode(request.prompt_ids[image.start : image.stop]) for image in request.images]
+        return {"text": self._text_prompts.write(request, (), placeholders.__getitem__)}
+
     def body(self, request: EngineRequest, max_tokens: int) -> JsonObject:
         sampling = request.sampling
         constraint = request.constraint
@@ -166,12 +202,12 @@ class Sglang(OpenAiRoutes):
             params["logit_bias"] = sampling.logit_bias
         if constraint is not None:
             params[_GRAMMAR_FIELDS[constraint.dialect]] = constraint.source
-        body = {"input_ids": request.prompt_ids, "stream": True, "sampling_params": params}
+        body = self._prompt(request) | {"stream": True, "sampling_params": params}
         body |= self.routing_fields(request)
-        if request.routing.model in self.adapters:
-            body["lora_path"] = request.routing.model
         if request.images:
             body["image_data"] = [image.url for image in request.images]
+        if adapter := self.chosen_adapter(request.routing):
+            body["lora_path"] = adapter
         if sampling.logprobs is not None:
             body |= {"return_logprob": True, "top_logprobs_num": sampling.logprobs}
         return body

@@ -113,7 +113,8 @@ class Vllm(OpenAiRoutes):
     image_remedy = "vLLM takes images beside token ids only if it is started with --enable-scale-out"
 
     async def describe(self) -> ServerFacts:
-        context_length = await self.find_model()
+        context_length = await self.find_model(names_are_aliases=True)
+        self.loads_adapters = await self.has_route_to_load_adapters()
         version = await self.client.version("/version")
         return ServerFacts(context_length, version, sees=await self.client.takes_posts_at(_IMAGE_PATH))
 

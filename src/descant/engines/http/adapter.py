@@ -48,7 +48,9 @@ class Adapter(ABC):
     reads_webp: ClassVar[bool] = True
     gives_ids = True
     sampling: ClassVar[frozenset[str]] = frozenset(Sampling.__struct_fields__)
-    routing: ClassVar[frozenset[str]] = frozenset()
+    routing: frozenset[str] = frozenset()
+    lists_adapters: ClassVar[bool] = False
+    loads_adapters = False  # whether it is known to take new ones while it runs
 
     tokens: TokenTable
     tokenize_here: Callable[[str], list[int]]
@@ -82,8 +84,15 @@ class Adapter(ABC):
         """Raise UnavailableError unless the server answers."""
         await self.client.ping(self.ping_path)
 
+    async def list_adapters(self) -> None:  # noqa: B027
+        """Bring `adapters` up to date."""
+
+    def adapter_meant_by(self, name: str) -> str | None:
+        """Give the LoRA adapter that a client's name for the model stands for, even if the server lacks it now."""
+        return None
+
     def name_for(self, routing: Routing) -> str | None:
-        return routing.model if routing.model in self.adapters else self.served_name
+        return self.served_name
 
     def path_for(self, request: EngineRequest) -> str:
         return self.path

@@ -19,6 +19,7 @@ from descant.engines.base import EngineInfo, EngineRequest
 from descant.engines.http import startup
 from descant.engines.http.adapter import Adapter
 from descant.engines.http.failures import BusyError, UnavailableError
+from descant.engines.http.new_adapters import NewAdapters
 from descant.errors import DescantError, NotFoundError, SetupError
 
 logger = logging.getLogger("descant")
@@ -27,6 +28,7 @@ _LOAD_FACTOR = 1.25
 _LOAD_SLACK = 2  # a few requests more than the others have is not worth a cold prefix
 _POLL_SECONDS = 0.25
 _WATCH_SECONDS = 2.0
+_LONGEST_NAME_SHOWN = 100
 
 
 @dataclass(eq=False)
@@ -42,7 +44,7 @@ class Pool:
         by_url = {adapter.client.url: adapter for adapter in adapters}
         self._servers = list(by_url.values())
         self.members: list[PoolMember] = []
-        self._loras_seen: set[str] = set()
+        self._new_adapters = NewAdapters()
         self._watchers: list[asyncio.Task[None]] = []
 
     @property
@@ -74,11 +76,17 @@ class Pool:
         dialect = next((info.dialect for info in infos if info.dialect), None)
         hidden_tokens = frozenset[int]().union(*(info.hidden_tokens for info in infos))
         cannot_see = min(info.cannot_see for info in infos)  # empty if any of them sees
-        return replace(shortest, dialect=dialect, hidden_tokens=hidden_tokens, cannot_see=cannot_see)
+        routing = frozenset.intersection(*(info.routing for info in infos))
+        return replace(shortest, dialect=dialect, hidden_tokens=hidden_tokens, cannot_see=cannot_see, routing=routing)
 
     @property
     def adapters(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for member in self.members for name in member.adapter.adapters))
+
+    async def look_for_adapter(self, name: str) -> None:
+        trusted = [member for member in self.members if member.trusted]
+        up = [member for member in trusted if member.up] or trusted
+        await self._new_adapters.look_for(name, [member.adapter for member in up])
 
     def choose(self, request: EngineRequest, tried: Sequence[PoolMember]) -> PoolMember:
         """Pick the best server that is up. Failing that, pick one that was up once, since it may be back."""
@@ -93,11 +101,13 @@ class Pool:
 
     def _with_adapter(self, members: list[PoolMember], name: str) -> list[PoolMember]:
         """A server that lacks an adapter would answer with the base model, under the adapter's name."""
-        if name not in self._loras_seen:
+        meant = next(filter(None, (server.adapter_meant_by(name) for server in self._servers)), None)
+        if meant is None:
             return members
-        able = [member for member in members if name in member.adapter.adapters]
+        able = [member for member in members if meant in member.adapter.adapters]
         if not able:
-            raise NotFoundError(f"the engine no longer has the adapter {name!r}", param="model", code="model_not_found")
+            problem = f"the engine does not have the adapter {meant[:_LONGEST_NAME_SHOWN]!r} now"
+            raise NotFoundError(problem, param="model", code="model_not_found")
         return able
 
     def has_other(self, tried: Sequence[PoolMember]) -> bool:
@@ -136,7 +146,6 @@ class Pool:
 
     async def _connect(self, member: PoolMember) -> None:
         await startup.connect(member.adapter, self._tokens, self._encode)
-        self._loras_seen.update(member.adapter.adapters)
         member.trusted = True
         self.mark_up(member)
 
@@ -151,7 +160,6 @@ class Pool:
                     await adapter.ping()
                 else:
                     await self._connect(member)
-                self._loras_seen.update(adapter.adapters)
                 complaint = ""
             except BusyError:
                 continue

@@ -42,6 +42,9 @@ class RemoteEngine:
     def adapters(self) -> tuple[str, ...]:
         return self._pool.adapters
 
+    async def look_for_adapter(self, name: str) -> None:
+        await self._pool.look_for_adapter(name)
+
     async def start(self, tokens: TokenTable, encode: Callable[[str], list[int]]) -> EngineInfo:
         try:
             await self._pool.start(tokens, encode, self._options.start_timeout)
@@ -57,6 +60,7 @@ class RemoteEngine:
         tried: list[PoolMember] = []
         accepted = False
         streaming = False
+        await self.look_for_adapter(request.routing.model)
         while True:
             await self._pause(tried)
             member = self._pool.choose(request, tried)
@@ -99,6 +103,7 @@ class RemoteEngine:
 
     @asynccontextmanager
     async def forward(self, path: str, body: JsonObject, routing: Routing) -> AsyncIterator[Forwarded]:
+        await self.look_for_adapter(routing.model)
         member = self._pool.choose(EngineRequest([], Sampling(), routing=routing), [])
         member.running += 1
         try:
