@@ -7,6 +7,7 @@ streaming     the server's CPU for a token, beside a bare relay
 smg           CPU and memory beside smg, a gateway written in Rust
 set-up        the server's CPU for a small request, beside vLLM
 further-turn  rendering one more turn of a long conversation, beside transformers
+conversation  the 200th turn of a stored conversation, beside sending all of it
 stalls        how long other streams wait meanwhile
 rollout       adding a turn to a long rollout, beside transformers
 screenshots   a further turn of a conversation with 20 screenshots, beside decoding its JSON
@@ -26,7 +27,18 @@ from functools import partial
 
 from benchmarks import gateway, imports, peers
 from benchmarks.parsers import growth
-from benchmarks.server import api_growth, bounds, crowd, fleet, limits, screenshots, set_up, stalls, streaming
+from benchmarks.server import (
+    api_growth,
+    bounds,
+    conversation,
+    crowd,
+    fleet,
+    limits,
+    screenshots,
+    set_up,
+    stalls,
+    streaming,
+)
 from benchmarks.server.bench import on_bench
 
 
@@ -45,6 +57,7 @@ def main() -> None:
         "smg": gateway.run,
         "set-up": partial(on_bench, set_up.report),
         "further-turn": partial(peers.run, "-m", "benchmarks.further_turn"),
+        "conversation": partial(on_bench, conversation.report),
         "stalls": partial(on_bench, stalls.report),
         "rollout": partial(peers.run, "-m", "benchmarks.rollout"),
         "screenshots": partial(on_bench, screenshots.report, screenshots.smolvlm),

@@ -28,6 +28,7 @@ PATHS = {
     "responses": "/v1/responses",
     "messages": "/v1/messages",
     "count_tokens": "/v1/messages/count_tokens",
+    "conversations": "/v1/conversations",
     "relay": "/v1/completions",
 }
 _TIME_LIMIT = 900  # seconds, so that a lost request ends the run

@@ -46,6 +46,7 @@ COMPLETIONS = {
 SERVED_LATER = (
     *("chat.stream_options", "responses.background", "responses.store", "responses.previous_response_id"),
     *("responses.reasoning.summary", "responses.input<item_reference>", "responses.metadata"),
+    "responses.conversation",
     *("messages.thread<create>", "messages.thread<continue>"),
     "messages.messages<system>.clear_at",  # which needs a later message
     *("messages.thinking<enabled>.display", "messages.thinking<adaptive>.display"),

@@ -221,7 +221,6 @@ def test_logprobs_go_with_the_text(hermes):
     [
         ({"input": [{"type": "seance"}]}, "input[0].type: items of type 'seance' are not supported"),
         ({"input": [{"type": "function_call", "name": "f"}]}, "input[0].call_id: this field is required"),
-        ({"conversation": "conv_1"}, "conversation: not supported; continue with previous_response_id"),
         ({"tool_choice": {"type": "web_search"}}, "tool_choice.type: invalid enum value 'web_search'"),
         ({"text": {"format": {"type": "json_schema"}}}, "text.format: the type json_schema needs a schema"),
     ],

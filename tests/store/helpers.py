@@ -60,6 +60,14 @@ def row_counts(location):
         return {name: connection.scalar(sa.text(f"SELECT count(*) FROM {name}")) for name in EMPTY}
 
 
+class _Blocking:
+    def __init__(self, target, wait):
+        self._target, self._wait = target, wait
+
+    def __getattr__(self, name):
+        return lambda *arguments: self._wait(getattr(self._target, name)(*arguments))
+
+
 class BlockingStore:
     def __init__(self, location, **options):
         self._loop = asyncio.new_event_loop()
@@ -72,7 +80,10 @@ class BlockingStore:
             raise
 
     def __getattr__(self, name):
-        return lambda *arguments: self._wait(getattr(self._store, name)(*arguments))
+        return getattr(_Blocking(self._store, self._wait), name)
+
+    def conversation(self, owner, conversation_id):
+        return _Blocking(self._store.conversation(owner, conversation_id), self._wait)
 
     def close(self):
         if not self._loop.is_closed():

@@ -56,6 +56,8 @@ def fill_a_disk(backend):
 
 def survive_a_full_disk(location, disk, complaint):
     store = start_running(location, lease_interval=60)
+    # A store tries to finish for two leases, so this one soon gives up.
+    impatient = BlockingStore(location, lease_interval=0.01)
     save_chain(store, "a")
     large = response("b", instructions=noise(0, 500_000))
     filler = disk / "filler"
@@ -65,7 +67,7 @@ def survive_a_full_disk(location, disk, complaint):
     with pytest.raises(StoreError, match=complaint):
         store.save(OWNER, large, [message("b-in")], "a")
     with pytest.raises(StoreError, match=complaint):
-        store.finish(OWNER, response("running"), 1, [noise(1, 500_000).encode()])
+        impatient.finish(OWNER, response("running"), 1, [noise(1, 500_000).encode()])
     assert store.get(OWNER, "a") == response("a")
     assert store.get(OWNER, "b") is None
     assert store.read_events(OWNER, "running", -1) == ([b"0"], False)
@@ -74,6 +76,7 @@ def survive_a_full_disk(location, disk, complaint):
     store.save(OWNER, large, [message("b-in")], "a")
     assert store.get(OWNER, "b") == large
     store.close()
+    impatient.close()
 
 
 if __name__ == "__main__":

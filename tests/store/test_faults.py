@@ -2,14 +2,16 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
 
 from descant.errors import StoreError
-from descant.store.schema import runs
-from tests.store.helpers import OWNER, BlockingStore, connect, ids, response, save_chain, wait_until
+from descant.store import Addition
+from descant.store.schema import frames, runs
+from tests.store.helpers import OWNER, BlockingStore, connect, ids, message, response, save_chain, wait_until
 from tests.support.postgres import PASSWORD, postgres_cluster
 
 ROOT = Path(__file__).parents[2]
@@ -69,6 +71,25 @@ def test_a_silent_writer_loses_its_lease_for_good(store, location):
         writer.communicate("\n", timeout=60)
         assert writer.returncode == 0
     assert_failed(store)
+
+
+def test_an_ending_outlasts_a_brief_failure_and_joins_its_conversation_once(store, location, caplog):
+    conversation = store.conversation(OWNER, "talk")
+    conversation.create({"id": "talk"}, [])
+    store.save(OWNER, response("running", "in_progress"), [], None)
+    ending = OWNER, response("running"), 0, [b"0"], Addition("talk", [message("running-out")])
+    with connect(location) as connection:
+        connection.exec_driver_sql(f"ALTER TABLE {frames.name} RENAME TO away")
+    with ThreadPoolExecutor(1) as thread:
+        finishing = thread.submit(store.finish, *ending)
+        wait_until(lambda: "failed" in caplog.text)
+        with connect(location) as connection:
+            connection.exec_driver_sql(f"ALTER TABLE away RENAME TO {frames.name}")
+        finishing.result()
+    assert store.get(OWNER, "running") == response("running")
+    assert store.read_events(OWNER, "running", -1) == ([b"0"], True)
+    store.finish(*ending)  # as when a commit went through, but its answer was lost
+    assert ids(conversation.items()) == ["running-out"]
 
 
 @pytest.mark.parametrize("backend", ["sqlite", pytest.param("postgres", marks=pytest.mark.programs)])

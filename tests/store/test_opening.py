@@ -56,7 +56,7 @@ def test_replicas_can_start_together(replica, location):
     with ThreadPoolExecutor(6) as threads:
         list(threads.map(start, range(6)))
     with connect(location) as connection:
-        assert connection.execute(schema.version.select()).all() == [(1,)]
+        assert connection.execute(schema.version.select()).all() == [(2,)]
 
 
 def test_a_store_of_version_1_opens_whole_and_can_be_continued(tmp_path):
@@ -73,8 +73,8 @@ def test_a_store_of_version_1_opens_whole_and_can_be_continued(tmp_path):
 
 def test_a_newer_schema_is_refused(store, location):
     with connect(location) as connection:
-        connection.execute(schema.version.update().values(version=2))
-    assert "newer Descant (schema version 2; this one reads 1)" in refusal(location)
+        connection.execute(schema.version.update().values(version=3))
+    assert "newer Descant (schema version 3; this one reads 2)" in refusal(location)
 
 
 def test_a_file_that_cannot_be_a_store_is_named_and_left_alone(tmp_path):

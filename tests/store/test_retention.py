@@ -1,10 +1,53 @@
-from descant.store.schema import responses, runs
-from tests.store.helpers import EMPTY, OWNER, connect, ids, response, row_counts, save_chain, wait_until
+import pytest
+
+from descant.errors import NotFoundError
+from descant.store import Store
+from descant.store.schema import conversations, entries, responses, runs
+from tests.store.helpers import EMPTY, OWNER, connect, ids, message, response, row_counts, save_chain, wait_until
 
 
 def let_days_pass(location, days):
     with connect(location) as connection:
-        connection.execute(responses.update().values(saved_at=responses.c.saved_at - days * 24 * 3600))
+        for table in (responses, entries, conversations):
+            connection.execute(table.update().values(saved_at=table.c.saved_at - days * 24 * 3600))
+
+
+@pytest.fixture
+def unswept(replica, monkeypatch):
+    async def leave_everything(_):
+        pass
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Store, "_sweep", leave_everything)
+        return replica(retention_days=30)
+
+
+def test_an_expired_response_is_unreadable_before_the_sweep(unswept, location):
+    save_chain(unswept, "a", "b")
+    let_days_pass(location, 20)
+    unswept.save(OWNER, response("c"), [], "a")
+    let_days_pass(location, 20)
+    assert row_counts(location)[responses.name] == 3
+    assert unswept.get(OWNER, "b") is unswept.history(OWNER, "b") is unswept.input_items(OWNER, "b") is None
+    assert unswept.read_events(OWNER, "b", -1) is None
+    assert set(unswept.items(OWNER, ["a-in", "a-out", "b-in", "b-out", "c-out"])) == {"a-in", "a-out", "c-out"}
+    assert unswept.request_cancel(OWNER, "b") is unswept.delete(OWNER, "b") is False
+
+
+def test_a_conversation_expires_whole_after_its_last_change(unswept, replica, location):
+    conversation = unswept.conversation(OWNER, "talk")
+    conversation.create({"id": "talk"}, [message("one")])
+    let_days_pass(location, 20)
+    conversation.append([message("two")])
+    let_days_pass(location, 20)
+    assert ids(conversation.items()) == ["one", "two"]
+    let_days_pass(location, 20)
+    for call in (conversation.get, conversation.items, lambda: conversation.append([message("three")])):
+        with pytest.raises(NotFoundError):
+            call()
+    assert unswept.items(OWNER, ["one"]) == {}
+    replica(retention_days=30)
+    wait_until(lambda: row_counts(location) == EMPTY)
 
 
 def test_old_turns_expire_and_the_live_chain_stays_whole(replica, location):

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from descant.api.framing import SSE
-from descant.api.responses import ResponsesEncoder, error_frame, failure_frames
+from descant.api.responses import error_frame, failure_frames
 from descant.errors import DescantError, NotFoundError, StoreError
 from descant.server.exchange import Exchange
+from descant.server.resolving import ResolvedRequest
 from descant.server.ticket import Abandoned
-from descant.store import Store
+from descant.store import Addition, Store
 
 _BUSY_SECONDS = 0.05  # between writes, and between reads, while there are frames
 _IDLE_SECONDS = 0.25  # while there are none; a cancellation is seen this soon
@@ -18,7 +19,9 @@ _IDLE_SECONDS = 0.25  # while there are none; a cancellation is seen this soon
 class StoreOutlet:
     """The response is announced before the engine has accepted it, so even a refusal has a stream to end."""
 
-    def __init__(self, store: Store, owner: str, encoder: ResponsesEncoder) -> None:
+    def __init__(self, store: Store, owner: str, resolved: ResolvedRequest) -> None:
+        encoder = resolved.request.encoder
+        self._resolved = resolved
         self._store = store
         self._owner = owner
         self._encoder = encoder
@@ -46,7 +49,8 @@ class StoreOutlet:
         return False
 
     async def end(self) -> None:
-        await self._finish(self._encoder.end())
+        addition = await self._resolved.addition(self._store, self._owner)
+        await self._finish(self._encoder.end(), addition)
 
     async def fail(self, error: DescantError) -> None:
         if isinstance(error, Abandoned):
@@ -66,12 +70,12 @@ class StoreOutlet:
         self._stored += len(frames)
         return cancelled
 
-    async def _finish(self, last: bytes) -> None:
+    async def _finish(self, last: bytes, addition: Addition | None = None) -> None:
         if self._flushing:
             await self._flushing
         frames = self._frames + SSE.split(last)
         with suppress(StoreError):  # the response's lease then runs out, and it reads as failed
-            await self._store.finish(self._owner, self._encoder.whole(), self._stored, frames)
+            await self._store.finish(self._owner, self._encoder.whole(), self._stored, frames, addition)
 
 
 async def follow(exchange: Exchange, store: Store, response_id: str, after: int) -> None:

@@ -1,19 +1,24 @@
-"""Looks up what a Responses request refers to: its previous response, and items that it names by their id."""
+"""Looks up what a Responses request refers to: its previous response or conversation, and items named by their id."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 from descant.api import Options, Request, responses
 from descant.api.responses import Links, ResponsesEncoder
+from descant.api.responses.state import with_new_ids
 from descant.api.wire import encode
 from descant.core.conversation import JsonObject
 from descant.core.validate import convert
-from descant.errors import NotFoundError, RequestError
+from descant.errors import NotFoundError, RequestError, StoreError
 from descant.server.service import NO_STORE, Service
 from descant.server.ticket import Ticket
-from descant.store import UNFINISHED, Store
+from descant.store import UNFINISHED, Addition, Store
 from descant.trace import layout
+
+# A turn that failed or was cancelled leaves its conversation as it was, so that the client can send it again.
+_ANSWERED = ("completed", "incomplete")
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,22 @@ class ResolvedRequest:
 
     async def save(self, store: Store, owner: str) -> None:
         response = self.request.encoder.whole()
-        await store.save_after(owner, response, self.new_items, self.links.previous_response_id, self.history)
+        if self.links.conversation_id is None:
+            await store.save_after(owner, response, self.new_items, self.links.previous_response_id, self.history)
+            return
+        # The response keeps all that it saw, whatever becomes of the conversation.
+        addition = await self.addition(store, owner)
+        await store.save(owner, response, [*self.history, *self.new_items], None, addition)
+
+    async def addition(self, store: Store, owner: str) -> Addition | None:
+        """Give what this turn adds to its conversation. Raises NotFoundError if that has gone in the meantime."""
+        response = self.request.encoder.whole()
+        conversation_id = self.links.conversation_id
+        if conversation_id is None or response["status"] not in _ANSWERED:
+            return None
+        with suppress(StoreError):  # the write that follows reports it, or waits until the store is back
+            await store.conversation(owner, conversation_id).get()
+        return Addition(conversation_id, [*self.new_items, *response["output"]])
 
 
 async def resolve(
@@ -41,15 +61,16 @@ async def resolve(
 ) -> ResolvedRequest:
     """`recent` has all the items of responses that the caller remembers, whether they are stored or not."""
     links = convert(body, Links)
-    if links.conversation_id:
-        raise RequestError("continue with previous_response_id", param="conversation")
     history = []
-    if recent and links.previous_response_id and links.previous_response_id in recent:
+    if links.conversation_id is not None:
+        _check_conversation_links(links)
+        history = await _conversation(service, ticket, links.conversation_id)
+    elif recent and links.previous_response_id and links.previous_response_id in recent:
         history = recent[links.previous_response_id]
     elif links.previous_response_id:
         history = await _history(service.store, ticket.owner, links.previous_response_id)
-    items = await _without_references(service, ticket, links.items)
-    if history:
+    items = await without_references(service, ticket, links.items, "input")
+    if links.previous_response_id:
         service.capacity.take_bytes(ticket, ticket.size + len(encode(history)))
 
     looked_up = None if items == links.items else items
@@ -58,8 +79,31 @@ async def resolve(
         ticket.traced.resolved = layout.Resolved(history, looked_up, stored)
     read = partial(responses.read_resolved, body, options or service.options, history, looked_up, stored=stored)
     request = await service.compute(ticket, read)
-    links = Links(items, links.previous_response_id or None, links.store, links.background)
+    if links.conversation_id is not None:
+        items = with_new_ids(items)
+    links = Links(items, links.previous_response_id or None, links.store, links.background, links.conversation_id)
     return ResolvedRequest(request, links, history)
+
+
+def _check_conversation_links(links: Links) -> None:
+    if links.previous_response_id:
+        raise RequestError("cannot be used together with previous_response_id", param="conversation")
+    if links.store is False:
+        raise RequestError("a turn of a conversation must be stored, but store is false", param="conversation")
+
+
+async def _conversation(service: Service, ticket: Ticket, conversation_id: str) -> list[JsonObject]:
+    """Nothing limits how many items a client adds, so their size is checked before they are read."""
+    if service.store is None:
+        raise RequestError(f"no conversation is stored; {NO_STORE}", param="conversation")
+    conversation = service.store.conversation(ticket.owner, conversation_id)
+    try:
+        size = ticket.size + await conversation.size()
+        service.check_size(size, "the request, with its conversation,")
+        service.capacity.take_bytes(ticket, size)
+        return await conversation.items()
+    except NotFoundError as error:
+        raise NotFoundError(str(error), param="conversation", code=error.code) from None
 
 
 async def _history(store: Store | None, owner: str, response_id: str) -> list[JsonObject]:
@@ -78,7 +122,7 @@ def _no_previous_response(message: str) -> RequestError:
     return RequestError(message, param="previous_response_id", code="previous_response_not_found")
 
 
-async def _without_references(service: Service, ticket: Ticket, items: list[JsonObject]) -> list[JsonObject]:
+async def without_references(service: Service, ticket: Ticket, items: list[JsonObject], path: str) -> list[JsonObject]:
     """Replace each reference by the stored item that it names."""
     named_ids = map(responses.referenced_id, items)
     references = {place: item_id for place, item_id in enumerate(named_ids) if item_id}
@@ -92,7 +136,7 @@ async def _without_references(service: Service, ticket: Ticket, items: list[Json
         hint = ""
     for place, item_id in references.items():
         if item_id not in found:
-            raise NotFoundError(f"no item {item_id!r} is stored{hint}", param=f"input[{place}].id")
+            raise NotFoundError(f"no item {item_id!r} is stored{hint}", param=f"{path}[{place}].id")
 
     sizes = {item_id: len(encode(item)) for item_id, item in found.items()}
     size = ticket.size + sum(sizes[item_id] for item_id in references.values())

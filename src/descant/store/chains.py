@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from descant.core.conversation import JsonObject
 from descant.store.contents import Owner, decode, encode
+from descant.store.expiry import CUTOFF, RESPONSE_EXPIRED
 from descant.store.schema import contents, entries, responses
 from descant.store.statements import batches, insert_missing
 
@@ -43,23 +44,27 @@ def _unused_tail() -> sa.Executable:
     return sa.select(tail.c.digest, tail.c.content)
 
 
+def _walk_on() -> sa.Executable:
+    """The entries `digests` and all that follow them, each with whether an unexpired response ends there."""
+    step = sa.select(entries.c.digest, entries.c.previous)
+    walk = step.where(entries.c.digest.in_(sa.bindparam("digests", expanding=True))).cte("onward", recursive=True)
+    walk = walk.union(step.where(entries.c.previous == walk.c.digest))
+    ends_response = sa.exists().where(responses.c.output_end == walk.c.digest, ~RESPONSE_EXPIRED)
+    return sa.select(walk.c.digest, walk.c.previous, ends_response.label("ends_response"))
+
+
+_WALK_ON = _walk_on()
 _WALK_BACK = _walk_back()
 _UNUSED_TAIL = _unused_tail()
 _WANTED = entries.c.digest.in_(sa.bindparam("digests", expanding=True))
 _KNOWN = sa.select(entries.c.digest).where(_WANTED)
 _DELETE = entries.delete().where(_WANTED)
 _VERSIONS = (
-    sa.select(
-        entries.c.item_id,
-        entries.c.content,
-        sa.func.row_number().over(partition_by=entries.c.item_key, order_by=entries.c.saved_at).label("rank"),
-    )
+    sa.select(entries.c.digest, entries.c.item_key, (entries.c.saved_at < CUTOFF).label("is_old"))
     .where(entries.c.item_key.in_(sa.bindparam("keys", expanding=True)))
-    .subquery()
+    .order_by(entries.c.saved_at)
 )
-_FIRST_VERSIONS = sa.select(_VERSIONS.c.item_id, contents.c.json).where(
-    _VERSIONS.c.rank == 1, contents.c.digest == _VERSIONS.c.content
-)
+_ITEMS = sa.select(entries.c.item_id, contents.c.json).where(_WANTED, contents.c.digest == entries.c.content)
 
 
 class Extension:
@@ -103,14 +108,37 @@ def read(connection: sa.Connection, end: bytes | None, *, after: bytes | None = 
     return [_item(*row) for row in connection.execute(_WALK_BACK, {"end": end, "after": after or b""})]
 
 
-def find(connection: sa.Connection, owner: Owner, item_ids: Sequence[str]) -> dict[str, JsonObject]:
-    """An id that was sent again with other content keeps its first meaning."""
-    found = [
-        _item(*row)
-        for batch in batches(item_ids)
-        for row in connection.execute(_FIRST_VERSIONS, {"keys": [owner.key_for(item_id) for item_id in batch]})
-    ]
+def find(connection: sa.Connection, owner: Owner, item_ids: Sequence[str], retention: float) -> dict[str, JsonObject]:
+    """An id that was sent again with other content keeps its first meaning, until that expires."""
+    found: list[JsonObject] = []
+    for batch in batches(item_ids):
+        digests = _first_versions(connection, [owner.key_for(item_id) for item_id in batch], retention)
+        found += [_item(*row) for row in connection.execute(_ITEMS, {"digests": digests})]
     return {item["id"]: item for item in found}
+
+
+def _first_versions(connection: sa.Connection, item_keys: list[bytes], retention: float) -> list[bytes]:
+    versions = connection.execute(_VERSIONS, {"keys": item_keys, "retention": retention}).all()
+    in_use = _in_unexpired_history(connection, [version.digest for version in versions if version.is_old], retention)
+    first: dict[bytes, bytes] = {}
+    for version in versions:
+        if not version.is_old or version.digest in in_use:
+            first.setdefault(version.item_key, version.digest)
+    return list(first.values())
+
+
+def _in_unexpired_history(connection: sa.Connection, digests: list[bytes], retention: float) -> set[bytes]:
+    """Those of `digests`, and of the entries after them, that lead to a response that has not expired."""
+    in_use: set[bytes] = set()
+    for batch in batches(digests):
+        onward = connection.execute(_WALK_ON, {"digests": batch, "retention": retention}).all()
+        unvisited = {entry.digest: entry.previous for entry in onward}
+        for entry in onward:
+            digest = entry.digest
+            while entry.ends_response and digest in unvisited:
+                in_use.add(digest)
+                digest = unvisited.pop(digest)
+    return in_use
 
 
 def release(connection: sa.Connection, end: bytes | None) -> set[bytes]:

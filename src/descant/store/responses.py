@@ -10,6 +10,8 @@ from descant.core.conversation import JsonObject
 from descant.errors import NotFoundError, StoreError
 from descant.store import chains, contents, runs, schema
 from descant.store.contents import Owner, decode, encode
+from descant.store.conversations import Addition, ConversationRows
+from descant.store.expiry import RESPONSE_EXPIRED
 from descant.store.schema import Now, large_fields, responses
 from descant.store.statements import insert_missing
 
@@ -21,6 +23,7 @@ _ABANDONED_MESSAGE = "The server that was generating this response stopped befor
 _THIS = responses.c.key == sa.bindparam("response")
 _FIND = sa.select(*responses.c["outline", "past_end", "input_end", "output_end"]).where(_THIS)
 _FIND_AND_HOLD = _FIND.with_for_update()
+_FIND_UNEXPIRED = _FIND.where(~RESPONSE_EXPIRED)
 _UPDATE = responses.update().where(_THIS).values(saved_at=Now())
 _DELETE = responses.delete().where(_THIS).returning(responses.c.output_end)
 _ITS_FIELDS = large_fields.c.response == sa.bindparam("response")
@@ -46,6 +49,7 @@ class Saving:
     input_items: Sequence[JsonObject] | None = None
     previous_id: str | None = None
     lease_seconds: float | None = None
+    addition: Addition | None = None  # what its conversation gains in the same transaction
 
     @property
     def key(self) -> bytes:
@@ -84,6 +88,11 @@ def find(connection: sa.Connection, key: bytes, *, hold: bool = False) -> Stored
     return Stored._make(row) if row else None
 
 
+def find_unexpired(connection: sa.Connection, key: bytes, retention: float) -> Stored | None:
+    row = connection.execute(_FIND_UNEXPIRED, {"response": key, "retention": retention}).first()
+    return Stored._make(row) if row else None
+
+
 def insert(connection: sa.Connection, saving: Saving) -> bool:
     """Write a turn whose id is new, or else do nothing and return False. This removes no rows."""
     if runs.find(connection, saving.key):
@@ -108,6 +117,7 @@ def insert(connection: sa.Connection, saving: Saving) -> bool:
     rows.add_parts(connection)
     if saving.lease_seconds is not None:
         runs.lease(connection, saving.key, saving.lease_seconds)
+    _add_to_conversation(connection, saving)
     return True
 
 
@@ -128,7 +138,15 @@ def replace(connection: sa.Connection, saving: Saving) -> bool:
         runs.end(connection, saving.key)
     else:
         runs.lease(connection, saving.key, saving.lease_seconds)
+    if run:  # Otherwise the response had ended already, and this is a second try of a write that did succeed.
+        _add_to_conversation(connection, saving)
     return True
+
+
+def _add_to_conversation(connection: sa.Connection, saving: Saving) -> None:
+    """This comes last in its transaction, so that whoever holds a conversation's row waits for nothing else."""
+    if saving.addition:
+        ConversationRows(connection, saving.owner, saving.addition.conversation_id).append(saving.addition.items)
 
 
 def assemble(connection: sa.Connection, key: bytes, stored: Stored, run: runs.RunRecord | None) -> JsonObject:
@@ -152,21 +170,16 @@ def delete(connection: sa.Connection, key: bytes) -> bool:
     return True
 
 
-def _expired(seconds: float) -> sa.ColumnElement[bool]:
-    # A subquery is worked out once, which lets PostgreSQL use it as the bound of an index scan.
-    cutoff = sa.select(Now() - seconds).scalar_subquery()
-    leased = sa.exists().where(schema.runs.c.response == responses.c.key, schema.runs.c.leased_until > Now())
-    return (responses.c.saved_at < cutoff) & ~leased
+def owners_with_expired(connection: sa.Connection, retention: float) -> list[bytes]:
+    owners = sa.select(responses.c.owner).where(RESPONSE_EXPIRED).distinct()
+    return list(connection.scalars(owners, {"retention": retention}))
 
 
-def owners_with_expired(connection: sa.Connection, seconds: float) -> list[bytes]:
-    return list(connection.scalars(sa.select(responses.c.owner).where(_expired(seconds)).distinct()))
-
-
-def delete_expired(connection: sa.Connection, owner_key: bytes, seconds: float) -> bool:
+def delete_expired(connection: sa.Connection, owner_key: bytes, retention: float) -> bool:
     """Delete a few, so that no save waits long. Returns whether more may be left."""
-    oldest = sa.select(responses.c.key).where(responses.c.owner == owner_key, _expired(seconds))
-    keys = connection.scalars(oldest.order_by(responses.c.saved_at).limit(_EXPIRY_BATCH)).all()
+    expired = sa.select(responses.c.key).where(responses.c.owner == owner_key, RESPONSE_EXPIRED)
+    oldest = expired.order_by(responses.c.saved_at).limit(_EXPIRY_BATCH)
+    keys = connection.scalars(oldest, {"retention": retention}).all()
     for key in keys:
         delete(connection, key)
     return len(keys) == _EXPIRY_BATCH

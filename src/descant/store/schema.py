@@ -1,8 +1,11 @@
 """The tables, and their version.
 
-A conversation is a linked list of entries, one per item, and a response points at its last one. An entry's digest
+A response's history is a linked list of entries, one per item, and a response points at its last one. An entry's digest
 covers its item and the entry before it, so equal histories are the same rows, whether a client names the previous
 response or sends everything again. Rows of `entries` and `contents` never change, and go when nothing points at them.
+
+A conversation of /v1/conversations can lose any of its items, so it is a numbered list in tables of its own. It shares
+no row with a response: a replica of version 1, which may still run during an upgrade, would take that row for unused.
 
 Every key is a digest that covers the owner. No query can therefore reach another owner's row.
 """
@@ -15,7 +18,7 @@ from sqlalchemy.sql.functions import FunctionElement
 
 from descant.errors import SetupError
 
-VERSION = 1
+VERSION = 2
 
 
 class Now(FunctionElement[float]):
@@ -104,6 +107,26 @@ frames = sa.Table(
     sa.Column("data", sa.LargeBinary, nullable=False),
 )
 
+conversations = sa.Table(
+    "descant_conversations",
+    metadata,
+    sa.Column("key", sa.LargeBinary, primary_key=True),
+    sa.Column("json", sa.LargeBinary, nullable=False),
+    # How many items it has ever had, which is the position of the next.
+    sa.Column("added", sa.BigInteger, nullable=False, default=0),
+    sa.Column("saved_at", sa.Double, nullable=False, default=Now(), index=True),
+)
+
+conversation_items = sa.Table(
+    "descant_conversation_items",
+    metadata,
+    sa.Column("conversation", sa.LargeBinary, primary_key=True),
+    sa.Column("position", sa.BigInteger, primary_key=True),
+    sa.Column("item_key", sa.LargeBinary, nullable=False),
+    sa.Column("json", sa.LargeBinary, nullable=False),
+    sa.Index("ix_descant_conversation_items_item_key", "item_key", "conversation", unique=True),
+)
+
 
 def prepare(connection: sa.Connection) -> None:
     """Bring the database to `VERSION`. The caller's lock keeps out other replicas that are starting."""
@@ -116,4 +139,7 @@ def prepare(connection: sa.Connection) -> None:
             f"the store was written by a newer Descant (schema version {found}; this one reads {VERSION}): "
             "upgrade Descant, or use another store"
         )
-    # Migrations go here, as `if found < 2: ...`. They share this transaction, so each is all or nothing.
+    # Migrations share this transaction, so each is all or nothing.
+    if found < 2:
+        metadata.create_all(connection, [conversations, conversation_items])
+        connection.execute(version.update().values(version=2))

@@ -11,8 +11,10 @@ from sqlalchemy import Connection
 
 from descant.core.conversation import JsonObject
 from descant.errors import NotFoundError, SetupError, StoreError
-from descant.store import chains, responses, runs
+from descant.store import chains, conversations, responses, runs
 from descant.store.contents import Owner
+from descant.store.conversation_store import StoredConversation
+from descant.store.conversations import Addition
 from descant.store.database import Database, Lock
 from descant.store.location import database_at
 from descant.store.responses import Saving, Stored
@@ -33,8 +35,8 @@ async def open_store(
 ) -> "Store":
     """Open a path, `sqlite:///...` or `postgresql://...`; None is a file in the user's state folder.
 
-    Leases are renewed every `lease_interval` seconds, and last five times as long. Every `sweep_interval` seconds,
-    responses last written over `retention_days` ago are deleted; None keeps them for ever.
+    Leases are renewed every `lease_interval` seconds, and last five times as long. What was last written over
+    `retention_days` ago cannot be read, and is deleted within `sweep_interval` seconds; None keeps it for ever.
     """
     if retention_days is not None and not 0 < retention_days < math.inf:
         raise SetupError(f"the store's retention must be a positive number of days, not {retention_days}")
@@ -54,7 +56,7 @@ class Store:
         self, database: Database, retention_days: float | None, lease_interval: float, sweep_interval: float
     ) -> None:
         self._database = database
-        self._retention_days = retention_days
+        self._retention = math.inf if retention_days is None else retention_days * 24 * 3600
         self._lease_seconds = lease_interval * _RENEWALS_PER_LEASE
         self._leased: set[bytes] = set()
         self._chores = [
@@ -62,16 +64,25 @@ class Store:
             asyncio.create_task(_repeat(self._sweep, sweep_interval)),
         ]
 
+    def conversation(self, owner: str, conversation_id: str) -> StoredConversation:
+        return StoredConversation(self._database, self._retention, Owner(owner), conversation_id)
+
     async def save(
-        self, owner: str, response: JsonObject, input_items: list[JsonObject], previous_id: str | None
+        self,
+        owner: str,
+        response: JsonObject,
+        input_items: list[JsonObject],
+        previous_id: str | None,
+        addition: Addition | None = None,
     ) -> None:
-        """Insert or replace, durably. `input_items` are this turn's only.
+        """Insert or replace, durably. `input_items` are this turn's only. An `addition` is made with it, and once.
 
         A response that is queued or in progress is leased to this store until it is saved in another state or
         finished. Raises NotFoundError if a new response's `previous_id` is not stored.
         """
         unfinished = response["status"] in UNFINISHED
-        saving = Saving(Owner(owner), response, input_items, previous_id, self._lease_seconds if unfinished else None)
+        lease_seconds = self._lease_seconds if unfinished else None
+        saving = Saving(Owner(owner), response, input_items, previous_id, lease_seconds, addition)
         if not unfinished:
             await self._write_ending(saving.key, self._insert_or_replace(saving))
         elif await self._insert_or_replace(saving):
@@ -97,7 +108,13 @@ class Store:
     async def delete(self, owner: str, response_id: str) -> bool:
         """Later turns keep their whole history. Returns whether the response was there."""
         keys = Owner(owner)
-        return await self._database.write(partial(responses.delete, key=keys.key_for(response_id)), Lock(keys.key))
+        key = keys.key_for(response_id)
+
+        def delete(connection: Connection) -> bool:
+            was_readable = responses.find_unexpired(connection, key, self._retention) is not None
+            return responses.delete(connection, key) and was_readable
+
+        return await self._database.write(delete, Lock(keys.key))
 
     async def history(self, owner: str, response_id: str) -> list[JsonObject] | None:
         """The input and output of every turn, up to and including this response's output."""
@@ -108,8 +125,16 @@ class Store:
         return await self._read_chain(owner, response_id, lambda stored: stored.input_end)
 
     async def items(self, owner: str, item_ids: Iterable[str]) -> dict[str, JsonObject]:
-        """Input and output items by id. Unknown ids are left out."""
-        return await self._database.read(partial(chains.find, owner=Owner(owner), item_ids=list(item_ids)))
+        """Items of responses and of conversations, by id. Unknown ids are left out."""
+        keys = Owner(owner)
+        wanted = list(item_ids)
+
+        def find(connection: Connection) -> dict[str, JsonObject]:
+            found = chains.find(connection, keys, wanted, self._retention)
+            others = [item_id for item_id in wanted if item_id not in found]
+            return found | conversations.find_items(connection, keys, others, self._retention)
+
+        return await self._database.read(find)
 
     async def append_events(self, owner: str, response_id: str, first_sequence: int, events: list[bytes]) -> bool:
         """Add frames to a saved response. Returns whether to stop: it was cancelled, deleted or given up as failed."""
@@ -133,12 +158,19 @@ class Store:
 
         return await self._read_settled(Owner(owner).key_for(response_id), read)
 
-    async def finish(self, owner: str, response: JsonObject, first_sequence: int, events: list[bytes]) -> None:
-        """Write a saved response's final form and last frames together.
+    async def finish(
+        self,
+        owner: str,
+        response: JsonObject,
+        first_sequence: int,
+        events: list[bytes],
+        addition: Addition | None = None,
+    ) -> None:
+        """Write a saved response's final form, its last frames and its `addition` together.
 
         Nobody else has the reply, so a store that fails is tried for a while. After that, it comes to read as failed.
         """
-        saving = Saving(Owner(owner), response)
+        saving = Saving(Owner(owner), response, addition=addition)
 
         def write(connection: Connection) -> None:
             if responses.replace(connection, saving):
@@ -154,7 +186,7 @@ class Store:
 
         def request(connection: Connection) -> bool:
             runs.request_cancel(connection, key)
-            return responses.find(connection, key) is not None
+            return responses.find_unexpired(connection, key, self._retention) is not None
 
         return await self._database.write(request)
 
@@ -190,7 +222,7 @@ class Store:
         self, owner: str, response_id: str, end: Callable[[Stored], bytes | None]
     ) -> list[JsonObject] | None:
         def read(connection: Connection) -> list[JsonObject] | None:
-            stored = responses.find(connection, Owner(owner).key_for(response_id))
+            stored = responses.find_unexpired(connection, Owner(owner).key_for(response_id), self._retention)
             return chains.read(connection, end(stored)) if stored else None
 
         return await self._database.read(read)
@@ -201,7 +233,8 @@ class Store:
         """Read a response. If its writer is gone, record that first, so that all readers agree from then on."""
 
         def read(connection: Connection) -> tuple[T | None, bool]:
-            stored, run = responses.find(connection, key), runs.find(connection, key)
+            stored = responses.find_unexpired(connection, key, self._retention)
+            run = runs.find(connection, key)
             return view(connection, key, stored, run) if stored else None, run is not None and run.orphaned
 
         result, orphaned = await self._database.read(read)
@@ -216,13 +249,15 @@ class Store:
 
     async def _sweep(self) -> None:
         await self._database.write(runs.forget_deleted)
-        if self._retention_days is None:
+        retention = self._retention
+        if retention == math.inf:
             return
-        seconds = self._retention_days * 24 * 3600
-        for owner_key in await self._database.read(partial(responses.owners_with_expired, seconds=seconds)):
-            delete_some = partial(responses.delete_expired, owner_key=owner_key, seconds=seconds)
+        for owner_key in await self._database.read(partial(responses.owners_with_expired, retention=retention)):
+            delete_some = partial(responses.delete_expired, owner_key=owner_key, retention=retention)
             while await self._database.write(delete_some, Lock(owner_key)):
                 pass
+        while await self._database.write(partial(conversations.delete_expired, retention=retention)):
+            pass
 
 
 async def _repeat(chore: Callable[[], Awaitable[None]], interval: float) -> None:

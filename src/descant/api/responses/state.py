@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from descant.api.wire import encode
+from descant.api.wire import encode, new_id
 from descant.core.conversation import JsonObject
 
 _ID_PREFIXES = {
@@ -64,6 +64,17 @@ def identified(items: Iterable[JsonObject], first_position: int) -> list[JsonObj
         if not (item.get("id") and isinstance(item["id"], str)):
             digest = hashlib.sha256(encode((position, item))).hexdigest()[:32]
             item["id"] = _ID_PREFIXES.get(item["type"], "item_") + digest
+        named.append(item)
+    return named
+
+
+def with_new_ids(items: Iterable[JsonObject]) -> list[JsonObject]:
+    """Give each item a type, and a random id unless it has one. In a conversation, equal items are not the same."""
+    named = []
+    for item in items:
+        item = item | {"type": item.get("type") or "message"}
+        if not (item.get("id") and isinstance(item["id"], str)):
+            item["id"] = new_id(_ID_PREFIXES.get(item["type"], "item_"))
         named.append(item)
     return named
 

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
 from descant.server.exchange import Exchange
-from descant.server.routes import about, passthrough, replies, responses, stored, tokens
+from descant.server.routes import about, conversations, passthrough, replies, responses, stored, tokens
 from descant.server.service import Service
 
 Endpoint: TypeAlias = Callable[[Service, Exchange], Awaitable[None]]
@@ -19,6 +19,10 @@ ROUTES: dict[str, dict[str, Endpoint]] = {
     "/v1/responses/{id}": {"GET": stored.get, "DELETE": stored.delete},
     "/v1/responses/{id}/cancel": {"POST": stored.cancel},
     "/v1/responses/{id}/input_items": {"GET": stored.input_items},
+    "/v1/conversations": {"POST": conversations.create},
+    "/v1/conversations/{id}": {"GET": conversations.get, "POST": conversations.update, "DELETE": conversations.delete},
+    "/v1/conversations/{id}/items": {"GET": conversations.list_items, "POST": conversations.create_items},
+    "/v1/conversations/{id}/items/{item_id:path}": {"GET": conversations.get_item, "DELETE": conversations.delete_item},
     "/v1/completions": {"POST": passthrough.forward},
     "/v1/embeddings": {"POST": passthrough.forward},
     "/tokenize": {"POST": tokens.tokenize},

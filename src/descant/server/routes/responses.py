@@ -63,7 +63,7 @@ async def _run_in_background(
     ticket = exchange.ticket
     encoder = resolved.request.encoder
     queued = encode(encoder.whole())
-    outlet = StoreOutlet(store, ticket.owner, encoder)
+    outlet = StoreOutlet(store, ticket.owner, resolved)
     await resolved.save(store, ticket.owner)
     if resolved.request.stream:
         answering = follow(exchange, store, encoder.whole()["id"], -1)

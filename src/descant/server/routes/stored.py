@@ -1,20 +1,18 @@
 """Routes on a response that is in the store."""
 
 import asyncio
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from descant.api.responses import listed
 from descant.core.conversation import JsonObject
 from descant.core.validate import convert
 from descant.errors import NotFoundError, RequestError
 from descant.server.background import follow
 from descant.server.exchange import Exchange
+from descant.server.routes.paging import item_list, read_paging
 from descant.server.service import NO_STORE, Service
 from descant.store import UNFINISHED, Store
-
-T = TypeVar("T")
 
 # Together these are longer than the lease of a writer that has died.
 _CANCEL_POLLS = 160
@@ -26,14 +24,8 @@ class _Retrieval(Struct):
     starting_after: Annotated[int, Meta(ge=-1, le=2**31 - 1)] = -1
 
 
-class _Page(Struct):
-    after: str | None = None
-    limit: Annotated[int, Meta(ge=1, le=100)] = 20
-    order: Literal["asc", "desc"] = "desc"
-
-
 async def get(service: Service, exchange: Exchange) -> None:
-    query = _query(exchange, _Retrieval)
+    query = convert(dict(exchange.request.query_params), _Retrieval, from_text=True)
     store, response_id = _locate(service, exchange)
     response = await _response(store, exchange.ticket.owner, response_id)
     if not query.stream:
@@ -67,7 +59,7 @@ async def cancel(service: Service, exchange: Exchange) -> None:
 
 
 async def input_items(service: Service, exchange: Exchange) -> None:
-    query = _query(exchange, _Page)
+    query = read_paging(exchange)
     store, response_id = _locate(service, exchange)
     items = await store.input_items(exchange.ticket.owner, response_id)
     if items is None:
@@ -80,11 +72,7 @@ async def input_items(service: Service, exchange: Exchange) -> None:
         if query.after not in places:
             raise NotFoundError(f"the response has no input item {query.after!r}", param="after")
         items = items[places[query.after] + 1 :]
-    page = [listed(item) for item in items[: query.limit]]
-    ends = {"first_id": None, "last_id": None}
-    if page:
-        ends = {"first_id": page[0]["id"], "last_id": page[-1]["id"]}
-    await exchange.answer({"object": "list", "data": page, "has_more": len(items) > len(page)} | ends)
+    await exchange.answer(item_list(items[: query.limit], has_more=len(items) > query.limit))
 
 
 def _locate(service: Service, exchange: Exchange) -> tuple[Store, str]:
@@ -107,7 +95,3 @@ def _not_stored(response_id: str) -> NotFoundError:
 def _require_background(response: JsonObject, action: str) -> None:
     if not response["background"]:
         raise RequestError(f"only a response that was created with background: true can be {action}")
-
-
-def _query(exchange: Exchange, shape: type[T]) -> T:
-    return convert(dict(exchange.request.query_params), shape, from_text=True)
