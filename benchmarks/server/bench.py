@@ -56,12 +56,13 @@ class Server:
 
     @property
     def helpers_memory(self) -> int:
-        """The resident bytes of its child processes."""
+        """The resident bytes of its helper processes."""
         pages = 0
         for children in Path(f"/proc/{self._pid}/task").glob("*/children"):
             with suppress(OSError):  # a thread or a child has just ended
                 for child in children.read_text().split():
-                    pages += int(Path(f"/proc/{child}/statm").read_text().split()[1])
+                    if b"descant.core.apart" in Path(f"/proc/{child}/cmdline").read_bytes():  # not one half started
+                        pages += int(Path(f"/proc/{child}/statm").read_text().split()[1])
         return pages * resource.getpagesize()
 
     def forget_peak(self) -> None:
