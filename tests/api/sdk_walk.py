@@ -40,6 +40,8 @@ COMPLETIONS = {
     "AdditionalTools": {"tools": [{"name": "added"}]},
     "CustomToolParam": {"name": "custom"},
     "ToolSearchToolParam": {"execution": "client"},
+    "BetaCompactionBlockParam": {"content": "A summary."},
+    "ContextManagement": {"type": "compaction"},
     "BetaSystemMessageParam": {"content": "Be brief."},
 }
 # These shape the reply, or draw on the store, so reading a request does not show their effect.

@@ -31,7 +31,7 @@ def test_every_command_has_help(command):
     ],
 )
 def test_a_mistake_names_its_cause(arguments, cause, monkeypatch):
-    monkeypatch.setattr("descant.cli.planning.log_to_stderr", lambda level: None)
+    monkeypatch.setattr("descant.cli.serve.log_to_stderr", lambda level: None)
     monkeypatch.setattr("descant.cli.demo.log_to_stderr", lambda level: None)
     result = descant(*arguments.split())
     assert (result.status, result.out.count("Traceback")) == (1, 0)

@@ -188,6 +188,14 @@ def test_scopes_share_nothing():
     assert session.outcome() == "unknown_turn"
 
 
+def test_a_turn_is_never_continued_with_a_siblings_reasoning():
+    call = CALL.rpartition("</think>")[2]
+    first = Session().generate(f"<think>One.</think>{call}")
+    second = Session(history=first.history).generate(f"<think>Two.</think>{call}")
+    assert second.outcome() == "hit"
+    assert first.edit(2, reasoning="").outcome() == "ambiguous_reasoning"
+
+
 def test_a_retry_that_says_the_same_in_other_ids_replaces_the_turn_and_spoils_no_later_one():
     first = Session().generate(CALL).generate(CALL)
     second = Session(history=first.history).generate(CALL.replace("  ", "\t\t"))

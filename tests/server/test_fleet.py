@@ -1,10 +1,12 @@
 """Several models on one address, from one file, each on an engine that speaks its real protocol."""
 
 import json
+import os
 import signal
 import threading
 from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -81,6 +83,24 @@ def test_one_file_serves_several_models_through_an_outage_and_reloads(tmp_path):
             assert stream.read().count(b"word") == 60
         assert server.send("GET", "/v1/models").status == 401
         assert [text_of(Client(server.url, "new"), name) for name in ("one", "three")] == ["Two.", "Two."]
+        reload(server, path, table("three", two))
+        assert server.post("chat", request_for("chat", model="one")).status == 404
+
+
+def test_a_new_worker_gets_the_configuration_in_force(tmp_path):
+    path = tmp_path / "descant.toml"
+    with fake_for("vllm") as fake:
+        path.write_text("workers = 2\n" + table("one", fake))
+        with server_process("--config", path) as server:
+            reload(server, path, "workers = 2\n" + table("two", fake))
+            wait_for(lambda: "".join(server.log).count("was reloaded") == 2)
+            reload(server, path, "no TOML")
+            pid = server.process.pid
+            for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
+                if b"spawn_main" in Path(f"/proc/{child}/cmdline").read_bytes():
+                    os.kill(int(child), signal.SIGKILL)
+            wait_for(lambda: "starting another" in "".join(server.log))
+            assert names_of(server) == ["two"]
 
 
 @pytest.fixture
@@ -161,6 +181,7 @@ def test_other_routes_pass_through_under_descant_s_keys(behind):
     assert [token for event in events for choice in event["choices"] for token in choice["token_ids"]][-1] == 2
     assert Client(client.url, "wrong").send("POST", "/v1/completions", body).status == 401
     assert client.send("POST", "/v1/embeddings", {"messages": []}).json["error"]["param"] == "messages"
+    assert client.send("POST", "/v1/embeddings", {"input": [{"image": "a.png"}]}).json["error"]["param"] == "input[0]"
 
 
 def test_text_and_conversations_are_tokenized_and_back(hermes):

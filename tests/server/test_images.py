@@ -183,3 +183,16 @@ def test_an_option_turns_every_image_into_a_note():
 def test_the_list_of_models_says_which_can_see(site, hermes):
     cards = [each.send("GET", "/v1/models").json["data"][0] for each in (site, hermes)]
     assert [card["input_modalities"] for card in cards] == [["text", "image"], ["text"]]
+
+
+def test_a_damaged_image_in_a_result_is_a_note_beside_the_whole_one(site):
+    parts = [{"type": "input_image", "image_url": url_of(image)} for image in (RED[:-40], BLUE)]
+    call = {"type": "function_call", "call_id": "1", "name": "look", "arguments": "{}"}
+    items = [
+        {"role": "user", "content": "Look."},
+        call,
+        {"type": "function_call_output", "call_id": "1", "output": parts},
+    ]
+    answer = site.post("responses", {"model": "m", "input": items})
+    assert (answer.headers["x-descant-ignored"], images_of(site)) == ("images", [url_of(BLUE)])
+    assert "broken image" in site.prompts[0]

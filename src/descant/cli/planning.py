@@ -10,7 +10,6 @@ from msgspec.structs import asdict
 from descant.cli.config_file import read_config
 from descant.cli.demo import DEFAULT_MODEL
 from descant.cli.flags import filled
-from descant.cli.logs import log_to_stderr
 from descant.config import EngineChoice, EngineOptions, Limits, ModelOptions, Policy, ProcessOptions, Settings
 from descant.engines import Engine, open_engine
 from descant.errors import SetupError
@@ -29,7 +28,6 @@ class Planner:
         self.process = filled(ProcessOptions, self._top(read_config(config).values if config else {}))
 
     def __call__(self) -> Plan:
-        log_to_stderr(self.process.log_level)  # a worker is a new process
         if self._config is None:
             return Plan(_settings(self._flags), (self._plan_from_flags(),))
         file = read_config(self._config)

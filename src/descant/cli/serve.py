@@ -1,6 +1,7 @@
 """`descant serve`. Its options are declared in descant.config."""
 
 import inspect
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,6 +9,7 @@ import typer
 
 from descant.cli.demo import DEFAULT_MODEL
 from descant.cli.flags import parameters_for
+from descant.cli.logs import log_to_stderr
 from descant.config import STRUCTS
 from descant.errors import SetupError
 
@@ -52,7 +54,8 @@ def serve(
     sources = {key: context.get_parameter_source(key) for key in flags}
     given = {key for key, source in sources.items() if source and source.name != "DEFAULT"}
     planner = Planner(model, config, flags, given)
-    serve_until_signal(planner, planner.process.workers, reloads=config is not None)
+    set_up = partial(log_to_stderr, planner.process.log_level)
+    serve_until_signal(planner, planner.process.workers, set_up, reloads=config is not None)
 
 
 # Typer reads a command's flags from its signature and its annotations.

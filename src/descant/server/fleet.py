@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from typing import TypeVar
 
 from descant.api import Options
+from descant.engines.base import HasAdapters
 from descant.errors import NotFoundError, RequestError, SetupError
 from descant.server.plan import ModelPlan
 from descant.server.served_model import ServedModel
@@ -41,6 +42,8 @@ class Fleet:
         """A model that was not given its name in a file is the only one, and is served under any name."""
         if self.models[0].plan.name is None:
             return self.models[0]
+        if not name:
+            raise RequestError(f"this field is required; this server has {', '.join(self.names())}", param="model")
         meant = [model for model in self.models if name in (model.name, *model.plan.aliases)]
         meant = meant or [model for model in self.models if name in model.adapters]
         if not meant:
@@ -50,6 +53,13 @@ class Fleet:
             owners = " and ".join(model.name for model in meant)
             raise RequestError(f"{owners} each have an adapter of this name; rename one", param="model")
         return meant[0]
+
+    async def learn_of(self, name: str) -> None:
+        """Ask the engines about a name that is not known. A trainer loads an adapter, and samples from it at once."""
+        if self.models[0].plan.name is None or name in self.names():
+            return
+        engines = [model.engine for model in self.models if model.ready and isinstance(model.engine, HasAdapters)]
+        await asyncio.gather(*(engine.look_for_adapter(name) for engine in engines), return_exceptions=True)
 
     async def apply(self, plans: Sequence[ModelPlan], options: Options) -> None:
         """Serve these models from now on. If that raises, all is as it was."""

@@ -100,6 +100,7 @@ class Service:
         return await asyncio.get_running_loop().run_in_executor(executor, ticket.unless_stopped, work)
 
     async def prepare(self, ticket: Ticket, request: Request[Encoder]) -> Work:
+        await self.fleet.learn_of(request.conversation.routing.model)
         served = self.choose_model(ticket, request.conversation.routing.model)
         self._admit(ticket, request, served)
         self.capacity.take_places(ticket, request.choices)
@@ -179,23 +180,42 @@ class Service:
             self.check_size(ticket.size + count, "the request, with the images that it names,")
             self.capacity.take_bytes(ticket, ticket.size + count)
 
+        def note_broken(error: RequestError) -> None:
+            if "images" not in ticket.ignored:
+                ticket.note_ignored(["images"], str(error))
+
         conversation = served.images.without_unseen(conversation)
         if not conversation.images:
             ticket.note_ignored(["images"], served.runner.cannot_see)
             return conversation
         conversation = await served.images.fetched(conversation, take_bytes)
-        return await self.in_thread(ticket, partial(served.images.checked, conversation, ticket.owner))
+        return await self.in_thread(ticket, partial(served.images.checked, conversation, ticket.owner, note_broken))
 
     def _record(self, ticket: Ticket, ended: float) -> None:
-        """A request that was refused before it had a model is recorded as the first model's."""
+        """A request that was refused before it had a model is written by any model's recorder."""
         assert ticket.traced is not None
         recorders = (served.recorder for served in (ticket.model, *self.fleet.models) if served)
         recorder = next(filter(None, recorders), None)
         if recorder:
             traced = replace(ticket.traced, ignored=list(ticket.ignored), skipped_tools=list(ticket.skipped_tools))
-            served = Served(ticket.id, traced, ticket.started, ended, ticket.status, None, ticket.error, ticket.encoder)
+            served = Served(
+                ticket.id,
+                traced,
+                ticket.started,
+                ended,
+                ticket.status,
+                None,
+                ticket.error,
+                ticket.encoder,
+                self._other_model(ticket),
+            )
             for each in with_rounds(served, ticket.jobs, is_plain=ticket.is_plain):
                 recorder.record(each)
+
+    def _other_model(self, ticket: Ticket) -> str | None:
+        if ticket.model:
+            return None if ticket.model.recorder else ticket.model.name
+        return "" if len(self.fleet.models) > 1 else None
 
     async def _wait_until_idle(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds

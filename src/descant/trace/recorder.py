@@ -39,6 +39,7 @@ class Served:
     job: Job | None
     error: DescantError | None
     encoder: Encoder | None = None  # which wrote its reply
+    model: str | None = None  # if it is not the recorder's own
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
 
 
@@ -89,7 +90,7 @@ class Recorder:
             id=served.id,
             time=(served.now - timedelta(seconds=seconds)).isoformat(timespec="milliseconds"),
             seconds=round(seconds, 4),
-            server=self._server,
+            server=self._server if served.model is None else replace(self._server, model=served.model, engine=""),
             request=_without_secrets(served.request),
             status=served.status,
             error=convert.save_error(served.error) if served.error else None,

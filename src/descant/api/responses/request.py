@@ -40,7 +40,7 @@ class _CacheOptions(Wire):
 
 
 class _ContextManagement(Wire):
-    type: Literal["compaction"]
+    type: str
     compact_threshold: Annotated[int, Meta(ge=1)] | None = None
 
 
@@ -106,7 +106,7 @@ def read(json: JsonObject, options: Options, history: Sequence[JsonObject] = ())
         **body.reasoning_options(reader.updates.effort or reasoning.effort),
     )
     response = _new_response(body, links) | {"tools": echoed_tools}
-    compaction = _read_compaction(body, reader)
+    compaction = _read_compaction(body, reader, intake)
     digest = reader.digest() if compaction else None
     live_summary = reasoning.summary is not None
     encoder = ResponsesEncoder(response, toolbox.address, options, live_summary=live_summary, digest=digest)
@@ -123,12 +123,14 @@ def read_resolved(
     return read(resolved, options, history)
 
 
-def _read_compaction(body: _Body, reader: InputReader) -> Compaction | None:
-    if reader.ends_in_trigger:
-        return Compaction()
-    if body.context_management:
-        return Compaction(body.context_management[-1].compact_threshold, goes_on=True)
-    return None
+def _read_compaction(body: _Body, reader: InputReader, intake: Intake) -> Compaction | None:
+    compaction = None
+    for entry in body.context_management or ():
+        if entry.type == "compaction":
+            compaction = Compaction(entry.compact_threshold, goes_on=True)
+        else:
+            intake.ignore(f"context_management[].{entry.type}")
+    return Compaction() if reader.ends_in_trigger else compaction
 
 
 def _read_mcp_use(servers: McpServers, reader: InputReader, tool_choice: ToolChoice, body: _Body) -> McpUse | None:
@@ -157,7 +159,7 @@ def _read_messages(
     if body.instructions:
         reader.transcript.add("system", Content(body.instructions))
     for item in history:
-        reader.read(item, "previous_response_id")
+        reader.read(item, "conversation" if links.conversation_id else "previous_response_id")
     for i, item in enumerate(links.items):
         reader.read(item, f"input[{i}]")
     messages = reader.transcript.messages()

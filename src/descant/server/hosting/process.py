@@ -29,7 +29,7 @@ from descant.server.ticket import as_reported
 
 logger = logging.getLogger("descant")
 
-# Runs in each worker, at its start and on each reload. So it must be something that pickle can carry there.
+# Runs in each worker on each reload. So it, and the plan, must be something that pickle can carry there.
 ReadPlan: TypeAlias = Callable[[], Plan]
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
@@ -39,9 +39,14 @@ _RETRY_SECONDS = 1
 _SWITCH_SECONDS = 0.0002
 
 
-def serve_until_signal(read_plan: ReadPlan, workers: int = 1, *, reloads: bool = False) -> None:
-    """With `reloads`, SIGHUP reads the plan again. Without, it ends the process as usual."""
-    settings = read_plan().settings
+def serve_until_signal(read_plan: ReadPlan, workers: int, set_up: Callable[[], object], *, reloads: bool) -> None:
+    """With `reloads`, SIGHUP reads the plan again. Without, it ends the process as usual.
+
+    `set_up` runs first in every process.
+    """
+    set_up()
+    plan = read_plan()
+    settings = plan.settings
     allow_enough_files(settings.limits)
     if reloads:
         _on_reload(lambda: None)  # until the server is up
@@ -51,11 +56,11 @@ def serve_until_signal(read_plan: ReadPlan, workers: int = 1, *, reloads: bool =
             logger.info("serving on %s/v1", url_of(listener))
 
         if workers == 1:
-            _work(read_plan, listener, announce, reloads=reloads)
+            _work(plan, read_plan if reloads else None, listener, announce, lambda _: None)
             return
         with tempfile.TemporaryDirectory(prefix="descant-metrics-") as folder:
             os.environ[SHARED_FOLDER_VARIABLE] = folder
-            _Supervisor(read_plan, listener, reloads=reloads).run(workers, announce)
+            _Supervisor(plan, read_plan if reloads else None, set_up, listener).run(workers, announce)
 
 
 def _on_reload(handler: Callable[[], object]) -> None:
@@ -63,7 +68,13 @@ def _on_reload(handler: Callable[[], object]) -> None:
         signal.signal(_RELOAD, lambda *_: handler())
 
 
-def _work(read_plan: ReadPlan, listener: socket.socket, on_ready: Callable[[], object], *, reloads: bool) -> None:
+def _work(
+    plan: Plan,
+    read_plan: ReadPlan | None,
+    listener: socket.socket,
+    on_ready: Callable[[], object],
+    on_reloaded: Callable[[Plan], object],
+) -> None:
     async def main() -> None:
         loop = asyncio.get_running_loop()
         stop = asyncio.Event()
@@ -77,60 +88,71 @@ def _work(read_plan: ReadPlan, listener: socket.socket, on_ready: Callable[[], o
         def ready(service: Service) -> None:
             for number in _SIGNALS:
                 signal.signal(number, signalled)
-            chores.append(asyncio.create_task(_reload_on(changed, service, read_plan)))
+            if read_plan:
+                chores.append(asyncio.create_task(_reload_on(changed, service, read_plan, on_reloaded)))
             memory.settle(service.fleet)
             sys.setswitchinterval(_SWITCH_SECONDS)
             on_ready()
 
-        if reloads:
+        if read_plan:
             _on_reload(lambda: loop.call_soon_threadsafe(changed.set))
-        await serve(read_plan(), listener, on_ready=ready, stop=stop)
+        await serve(plan, listener, on_ready=ready, stop=stop)
 
     run_loop(main())
 
 
-async def _reload_on(changed: asyncio.Event, service: Service, read_plan: ReadPlan) -> None:
+async def _reload_on(
+    changed: asyncio.Event, service: Service, read_plan: ReadPlan, on_reloaded: Callable[[Plan], object]
+) -> None:
     while await changed.wait():
         changed.clear()
         try:
-            await service.reload(read_plan())
+            plan = read_plan()
+            await service.reload(plan)
         except Exception as error:
             logger.error("the configuration was not reloaded, and the old one stays in force: %s", as_reported(error))
         else:
+            on_reloaded(plan)
             await asyncio.to_thread(memory.shrink, service.fleet)
             logger.info("the configuration was reloaded")
 
 
-def _worker(read_plan: ReadPlan, reloads: bool, listener: socket.socket, parent: Connection) -> None:
-    """Serve, and tell the supervisor once that this worker is ready (None) or why it cannot start."""
+def _worker(
+    plan: Plan, read_plan: ReadPlan | None, set_up: Callable[[], object], listener: socket.socket, parent: Connection
+) -> None:
+    """Serve, and tell the supervisor that this worker is ready (None) or why it cannot start, and of each new plan."""
 
     def end_with_parent() -> None:
         wait([parent])  # the supervisor sends nothing, so this is its death
         os.kill(os.getpid(), signal.SIGTERM)
 
     threading.Thread(target=end_with_parent, daemon=True).start()
+    set_up()
     try:
-        _work(read_plan, listener, lambda: parent.send(None), reloads=reloads)
+        _work(plan, read_plan, listener, lambda: parent.send(None), parent.send)
     except DescantError as error:
         parent.send(str(error))
     except KeyboardInterrupt:
         pass
 
 
-def _report_from(worker: Connection) -> str | None:
+def _report_from(worker: Connection) -> Plan | str | None:
     try:
-        problem: str | None = worker.recv()
+        report: Plan | str | None = worker.recv()
     except (EOFError, OSError):
         return "its process ended"
-    return problem
+    return report
 
 
 class _Supervisor:
     """Workers share one listening socket. All must start; from then on, one that dies is replaced."""
 
-    def __init__(self, read_plan: ReadPlan, listener: socket.socket, *, reloads: bool) -> None:
-        self._arguments = (read_plan, reloads, listener)
-        self._reloads = reloads
+    def __init__(
+        self, plan: Plan, read_plan: ReadPlan | None, set_up: Callable[[], object], listener: socket.socket
+    ) -> None:
+        self._plan = plan  # that is in force. A new worker gets this, whatever the file says by now.
+        self._arguments = (read_plan, set_up, listener)
+        self._reloads = read_plan is not None
         self._listener = listener
         self._workers: dict[Connection, BaseProcess] = {}
 
@@ -158,7 +180,7 @@ class _Supervisor:
         context = multiprocessing.get_context("spawn")
         ours, theirs = context.Pipe()
         with theirs:
-            worker = context.Process(target=_worker, args=(*self._arguments, theirs))
+            worker = context.Process(target=_worker, args=(self._plan, *self._arguments, theirs))
             worker.start()
         self._workers[ours] = worker
 
@@ -173,13 +195,15 @@ class _Supervisor:
 
     def _replace_the_dead(self) -> None:
         for pipe in set(self._workers).intersection(wait(self._workers)):
-            problem = _report_from(pipe)
-            if problem:
+            report = _report_from(pipe)
+            if isinstance(report, Plan):
+                self._plan = report
+            elif report:
                 worker = self._workers.pop(pipe)
                 worker.join()
                 pipe.close()
                 mark_process_dead(worker.pid)  # type: ignore[no-untyped-call]
-                logger.error("worker %s, status %s: %s; starting another", worker.pid, worker.exitcode, problem)
+                logger.error("worker %s, status %s: %s; starting another", worker.pid, worker.exitcode, report)
                 time.sleep(_RETRY_SECONDS)
                 self._spawn()
 

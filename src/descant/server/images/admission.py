@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from descant.config import Settings, flag
-from descant.core.content import Image
+from descant.core.content import Content, Image, joined, omitted
 from descant.core.conversation import Conversation, Message
 from descant.errors import RequestError
 from descant.prompt.images import as_notes, check_roles, without_images
 from descant.runner import Runner
-from descant.server.images.checking import ImageChecker
+from descant.server.images.checking import BrokenImageError, ImageChecker
 from descant.server.images.fetching import ImageFetcher
 
 
@@ -46,9 +46,27 @@ class ImageAdmission:
             images.append(image)
         return _with_images(conversation, iter(images))
 
-    def checked(self, conversation: Conversation, scope: str) -> Conversation:
+    def checked(self, conversation: Conversation, scope: str, on_note: Callable[[RequestError], None]) -> Conversation:
         """Check every image. This is slow for new ones, and safe in a thread."""
-        return _with_images(conversation, (self._checker.checked(image, scope) for image in conversation.images))
+
+        def checked_part(part: str | Image, role: str) -> Content:
+            if isinstance(part, str):
+                return Content(part)
+            try:
+                return Content("", (replace(self._checker.checked(part, scope), at=0),))
+            except BrokenImageError as error:
+                if role != "tool":
+                    raise
+                on_note(error)  # an agent cannot take a result back, so refusing it would block every later turn
+                return omitted("broken image")
+
+        def checked_message(message: Message) -> Message:
+            try:
+                return replace(message, images=tuple(self._checker.checked(image, scope) for image in message.images))
+            except BrokenImageError:
+                return message.with_body(joined(checked_part(part, message.role) for part in message.body.parts()))
+
+        return replace(conversation, messages=tuple(map(checked_message, conversation.messages)))
 
 
 def _with_images(conversation: Conversation, images: Iterator[Image]) -> Conversation:

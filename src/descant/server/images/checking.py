@@ -24,6 +24,10 @@ _MOST_REMEMBERED = 65536
 _MOST_CONVERTED = 32
 
 
+class BrokenImageError(RequestError):
+    """The data is no whole image, as opposed to one past a limit."""
+
+
 class ImageChecker:
     """Safe to share between threads."""
 
@@ -52,7 +56,7 @@ class ImageChecker:
         try:
             data = base64.b64decode("".join(image.source[head.end() :].split()), validate=True)
         except ValueError:
-            raise RequestError("the image's data is not valid base64", param=image.param) from None
+            raise BrokenImageError("the image's data is not valid base64", param=image.param) from None
         if len(data) > self._max_bytes:
             raise too_large(image, self._max_bytes)
         media_type = _decoded_type(data, image.param)
@@ -80,9 +84,9 @@ def _decoded_type(data: bytes, param: str) -> str:
     except PIL.Image.DecompressionBombError:
         raise RequestError(f"the image has more than {MOST_PIXELS} pixels", param=param) from None
     except PIL.UnidentifiedImageError:
-        raise RequestError("the image is not a PNG, JPEG, GIF or WebP file", param=param) from None
+        raise BrokenImageError("the image is not a PNG, JPEG, GIF or WebP file", param=param) from None
     except (OSError, SyntaxError, ValueError, EOFError):
-        raise RequestError("the image is damaged or cut short", param=param) from None
+        raise BrokenImageError("the image is damaged or cut short", param=param) from None
 
 
 @lru_cache(_MOST_CONVERTED)

@@ -27,6 +27,7 @@ async def forward(service: Service, exchange: Exchange) -> None:
         body = await read_json(service, exchange)
         _check_is_text(body)
         name = convert(body, _Named).model
+        await service.fleet.learn_of(name)
         engine = service.choose_model(ticket, name).runner.engine
         if not isinstance(engine, Forwards):
             raise NotFoundError(f"this model's engine has no route {ticket.route}")
