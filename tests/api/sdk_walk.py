@@ -133,7 +133,8 @@ class Walk:
             request = READERS[self.api](body, OPTIONS)
         except RequestError:
             return None
-        return (request.conversation, request.choices), {*request.intake.ignored, *request.intake.skipped_tools}
+        asked = (request.conversation, request.choices, request.compaction, request.clearings, request.mcp)
+        return asked, {*request.intake.ignored, *request.intake.skipped_tools}
 
     def compare(self, body, usual_body):
         reading, usual = self.read(body), self.read(usual_body)

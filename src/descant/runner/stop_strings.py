@@ -1,5 +1,6 @@
 """Ends a turn at a request's stop string. Only visible text is searched, so none can cut a call."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 
 from descant.core import events as ev
@@ -7,7 +8,7 @@ from descant.core import events as ev
 
 class StopStrings:
     def __init__(self, strings: Sequence[str]) -> None:
-        self._strings = strings
+        self._strings = sorted(strings)
         self._longest = max(map(len, strings))
         self._held = ""
         self._opened = False
@@ -42,7 +43,9 @@ class StopStrings:
     def _safe_length(self, text: str) -> int:
         """Count the characters at the front of the text that cannot be the start of a stop string."""
         for start in range(max(len(text) - self._longest + 1, 0), len(text)):
-            if any(string.startswith(text[start:]) for string in self._strings):
+            tail = text[start:]
+            place = bisect_left(self._strings, tail)  # of the first string that could begin with it
+            if place < len(self._strings) and self._strings[place].startswith(tail):
                 return start
         return len(text)
 
