@@ -64,7 +64,7 @@ FLOOR_TESTS = tests/surface tests/cli tests/api/test_every_api.py tests/api/test
 	tests/loading/test_long_text.py \
 	tests/grammar/test_real_vocabulary.py tests/grammar/test_schemas.py tests/grammar/test_custom_tools.py \
 	tests/check/test_command.py tests/engines/test_transfer.py tests/engines/test_convert.py \
-	tests/engines/test_embedded.py
+	tests/engines/test_embedded.py tests/server/test_images.py tests/server/test_mcp.py
 
 test-floors: install-floors
 	.venv-floors/bin/pytest $(FLOOR_TESTS)
