@@ -5,6 +5,7 @@ growth        a token's cost at 100,000 tokens against 1,000, in every format
 api-growth    the same through each API's encoder
 streaming     the server's CPU for a token, beside a bare relay
 smg           CPU and memory beside smg, a gateway written in Rust
+websocket     the same over a WebSocket, beside server-sent events
 set-up        the server's CPU for a small request, beside vLLM
 further-turn  rendering one more turn of a long conversation, beside transformers
 conversation  the 200th turn of a stored conversation, beside sending all of it
@@ -38,6 +39,7 @@ from benchmarks.server import (
     set_up,
     stalls,
     streaming,
+    websocket,
 )
 from benchmarks.server.bench import on_bench
 
@@ -55,6 +57,7 @@ def main() -> None:
         "api-growth": api_growth.report,
         "streaming": partial(on_bench, streaming.report),
         "smg": gateway.run,
+        "websocket": partial(on_bench, websocket.report),
         "set-up": partial(on_bench, set_up.report),
         "further-turn": partial(peers.run, "-m", "benchmarks.further_turn"),
         "conversation": partial(on_bench, conversation.report),

@@ -77,6 +77,9 @@ class Server:
     async def post(self, api: str, body: bytes) -> aiohttp.ClientResponse:
         return await self._session.post(self._url + PATHS[api], data=io.BytesIO(body) if len(body) > 1 << 20 else body)
 
+    async def connect(self, api: str) -> aiohttp.ClientWebSocketResponse:
+        return await self._session.ws_connect(self._url + PATHS[api])
+
     async def open(self, api: str, body: bytes) -> aiohttp.ClientResponse:
         response = await self.post(api, body)
         if response.status != 200:

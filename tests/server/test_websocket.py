@@ -354,3 +354,12 @@ def test_a_compacted_conversation_starts_a_new_chain(site, socket):
     compacted = site.send("POST", "/v1/responses/compact", {"model": "m", "input": turns}).json
     assert socket.ask(input=[*compacted["output"], {"role": "user", "content": "Which?"}])["type"] == ENDS[0]
     assert "slate" in site.prompts[-1]
+
+
+def test_a_turn_is_added_to_its_conversation(site, socket):
+    conversation = site.send("POST", "/v1/conversations", {}).json["id"]
+    assert socket.ask("Unstored", conversation=conversation)["error"]["param"] == "conversation"
+    for text in ("One", "Two"):
+        socket.ask(text, conversation=conversation, store=True)
+    items = site.send("GET", f"/v1/conversations/{conversation}/items?order=asc").json["data"]
+    assert [item["content"][0]["text"] for item in items] == ["One", HELLO, "Two", HELLO]
