@@ -207,7 +207,8 @@ def test_a_client_that_stops_reading_stops_the_engine():
     with small_site(limits=Limits(client_timeout=0.2)) as site, support.connect(site, 1024) as raw:
         site.play("word " * 20000)
         key = ("Sec-WebSocket-Version: 13", "Sec-WebSocket-Key: " + "A" * 22 + "==")
-        raw.sendall(support.head("/v1/responses", 0, "Connection: Upgrade", "Upgrade: websocket", *key, method="GET"))
+        head = support.head("/v1/responses", 0, "Connection: Upgrade", "Upgrade: websocket", *key, method="GET")
+        raw.sendall(head.replace(b"Content-Length: 0\r\n", b""))
         assert raw.recv(1024).startswith(b"HTTP/1.1 101")
         message = b'{"type": "response.create", "model": "m", "input": "Hi"}'
         raw.sendall(bytes([0x81, 0x80 | len(message), 0, 0, 0, 0]) + message)

@@ -76,6 +76,8 @@ class Door:
 
 async def _decline(socket: WebSocket, error: DescantError, headers: dict[str, str]) -> None:
     if "websocket.http.response" in socket.scope.get("extensions", {}):
-        await socket.send_denial_response(JSONResponse(openai_error(error), error.status, headers))
+        response = JSONResponse(openai_error(error), error.status, headers)
+        del response.headers["content-length"]  # older uvicorn adds its own, and clients refuse two
+        await socket.send_denial_response(response)
     else:
         await socket.close()
