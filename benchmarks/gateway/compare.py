@@ -1,6 +1,7 @@
 """The same requests and the same token ids go through Descant and smg, which take turns at every step.
 
-Each speaks its own protocol to a stand-in for vLLM: Descant HTTP with JSON events, and smg gRPC.
+Each speaks its own protocol to a stand-in for vLLM: Descant HTTP with JSON events, and smg gRPC. A relay
+takes its turns too, and shows how much of the cost is spent before any token is read.
 """
 
 import asyncio
@@ -12,13 +13,12 @@ from random import Random
 from typing import Any, NamedTuple
 
 from benchmarks import texts
-from benchmarks.gateway.front import Cost, Front, Script
+from benchmarks.gateway.front import Cost, Front, RelayFront, Script, SmgFront
 from benchmarks.gateway.smg import GrpcEngine, tuned_smg
 from benchmarks.parsers.tables import print_table
 from benchmarks.server.bench import Bench, on_bench
 from benchmarks.server.workload import Answer
 from descant import Model
-from descant.check.rules import read_stream
 
 STREAMS = 32
 ROUNDS = 3  # after a wave that warms up
@@ -83,7 +83,7 @@ def waves(author: Author) -> Iterator[Wave]:
 async def play(fronts: list[Front], wave: Wave) -> list[Cost]:
     for front in fronts:
         await front.open(wave.scripts, wave.chunk)
-    _check_prompts(fronts)
+    _check_prompts(*fronts[:2])
     while all([await front.step(together=wave.together) for front in fronts]):
         pass
     return [await front.end() for front in fronts]
@@ -93,8 +93,8 @@ async def report(bench: Bench) -> None:
     author = Author(bench.model)
     grpc_engine = GrpcEngine(bench.folder, bench.model.tokens)
     rounds = defaultdict(list)
-    async with bench.descant() as descant, tuned_smg(grpc_engine) as smg:
-        fronts = [Front(descant, bench.engine, _check_descant), Front(smg, grpc_engine, _check_smg)]
+    async with bench.descant() as descant, tuned_smg(grpc_engine) as smg, bench.relay() as relay:
+        fronts = [Front(descant, bench.engine), SmgFront(smg, grpc_engine), RelayFront(relay, bench.engine)]
         await asyncio.sleep(10)  # smg gives back the memory of its start only after some seconds
         await asyncio.gather(*(front.measure_rest() for front in fronts))
         memory = [["Idle", _megabytes(descant.memory, smg.memory)]]
@@ -105,31 +105,23 @@ async def report(bench: Bench) -> None:
         memory.append(["After all the workloads", _megabytes(descant.memory, smg.memory)])
     rows = []
     for name, costs in rounds.items():
-        rows.append([name, _cell(costs, "token", 1e6), _cell(costs, "ends", 1e3), _cell(costs, "request", 1e3)])
+        ours = [(descant, smg) for descant, smg, _ in costs]
+        bare = [(relay, smg) for _, smg, relay in costs]
+        cells = [_cell(ours, "token", 1e6), _cell(ours, "ends", 1e3), _cell(ours, "request", 1e3)]
+        rows.append([name, *cells, _cell(bare, "token", 1e6)])
     title = f"{STREAMS} streams, server CPU: Descant / tuned smg (the median and range of the ratio)"
-    print_table(title, ["Workload", "µs a token", "ms to open and end", "ms a whole request"], rows)
+    head = ["Workload", "µs a token", "ms to open and end", "ms a whole request", "µs a token, the relay / smg"]
+    print_table(title, head, rows)
     print_table("Resident memory", ["When", "MB, Descant / tuned smg"], memory)
 
 
-def _check_prompts(fronts: list[Front]) -> None:
-    for ours, theirs in zip(*(front.generations for front in fronts), strict=True):
+def _check_prompts(descant: Front, smg: Front) -> None:
+    for ours, theirs in zip(descant.generations, smg.generations, strict=True):
         if ours.prompt_ids != theirs.prompt_ids:
             raise AssertionError("Descant and smg wrote different prompts")
 
 
-def _check_descant(answer: Answer, stream: bytes) -> None:
-    answer.check("chat", stream)
-
-
-def _check_smg(answer: Answer, stream: bytes) -> None:
-    """Only what it says counts, and not the whitespace around it or the finer rules of the API."""
-    reading = read_stream("chat", stream)
-    calls = [(call.name, call.value) for call in reading.calls]
-    if (reading.reasoning.strip(), reading.text.strip(), calls) != (answer.reasoning, answer.text, answer.calls):
-        raise AssertionError(f"a wrong stream from smg: {str(reading)[:2000]}\nExpected: {str(answer)[:2000]}")
-
-
-def _cell(rounds: list[list[Cost]], field: str, scale: float) -> str:
+def _cell(rounds: list[tuple[Cost, Cost]], field: str, scale: float) -> str:
     pairs = [[getattr(cost, field) * scale for cost in pair] for pair in rounds]
     ours, theirs = map(statistics.median, zip(*pairs, strict=True))
     ratios = sorted(our / their for our, their in pairs)

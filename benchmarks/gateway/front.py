@@ -6,13 +6,15 @@ import os
 import signal
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.server.bench import Server
+from benchmarks.server.engine import NO_REFUSAL
 from benchmarks.server.workload import Answer, request
+from descant.check.rules import read_stream
 
 _REST_SECONDS = 3
 
@@ -37,10 +39,13 @@ class Cost(NamedTuple):
 
 
 class Front:
-    def __init__(self, server: Server, engine: Any, check: Callable[[Answer, bytes], None]) -> None:
+    """Descant, unless a subclass says otherwise."""
+
+    route = "chat"
+
+    def __init__(self, server: Server, engine: Any) -> None:
         self.server = server
         self._engine = engine
-        self._check = check
         self._at_rest = 0.0  # CPU seconds a second
 
     async def measure_rest(self) -> None:
@@ -55,13 +60,15 @@ class Front:
         self._seconds: Counter[str] = Counter()
         self._streamed = 0
         self._replies = []
+        self._events = []
         self.generations = []
         for script in scripts:
-            body = script.body
+            body = self._body(script)
             async with self._counted("ends"):
                 self._replies.append(asyncio.create_task(self._reply_to(body)))
                 generation = await self._engine.accept()
                 generation.load(script.ids, chunk)
+                self._events.append(list(generation.unsent))
                 await generation.send_chunk()
             self.generations.append(generation)
 
@@ -84,13 +91,19 @@ class Front:
         async with self._counted("ends"):
             await asyncio.gather(*(generation.send_chunk() for generation in self.generations))
             streams = await asyncio.gather(*self._replies)
-        for script, stream in zip(self._scripts, streams, strict=True):
-            self._check(script.answer, stream)
+        for script, events, stream in zip(self._scripts, self._events, streams, strict=True):
+            self._check(stream, script.answer, events)
         seconds = self._seconds
         return Cost(seconds["tokens"] / self._streamed, seconds["ends"] / len(streams), seconds.total() / len(streams))
 
+    def _body(self, script: Script) -> bytes:
+        return script.body
+
+    def _check(self, stream: bytes, answer: Answer, engines_events: list[Any]) -> None:
+        answer.check("chat", stream)
+
     async def _reply_to(self, body: bytes) -> bytes:
-        response = await self.server.open("chat", body)
+        response = await self.server.open(self.route, body)
         return await response.read()
 
     @asynccontextmanager
@@ -114,3 +127,25 @@ class Front:
             threads = Path(f"/proc/{self.server.pid}/task").glob("*/stat")
             return any(thread.read_text().rpartition(") ")[2][0] == "R" for thread in threads)
         return True
+
+
+class SmgFront(Front):
+    def _check(self, stream: bytes, answer: Answer, engines_events: list[Any]) -> None:
+        """Only what it says counts, and not the whitespace around it or the finer rules of the API."""
+        reading = read_stream("chat", stream)
+        calls = [(call.name, call.value) for call in reading.calls]
+        if (reading.reasoning.strip(), reading.text.strip(), calls) != (answer.reasoning, answer.text, answer.calls):
+            raise AssertionError(f"a wrong stream from smg: {str(reading)[:2000]}\nExpected: {str(answer)[:2000]}")
+
+
+class RelayFront(Front):
+    """It writes no prompt and reads no token, so its cost is that of Python's sockets and HTTP alone."""
+
+    route = "relay"
+
+    def _body(self, script: Script) -> bytes:
+        return b'{"prompt": [1]}'
+
+    def _check(self, stream: bytes, answer: Answer, engines_events: list[Any]) -> None:
+        if stream != NO_REFUSAL + b"".join(engines_events):
+            raise AssertionError("the relay changed a stream")

@@ -86,7 +86,7 @@ class Vocabulary:
         Encoded text is remembered, and shared only between calls with the same `scope`.
         """
         items = self._split(parts, scope)
-        stretches = [item for item in items if isinstance(item, tuple)]
+        stretches = [item for item in items if isinstance(item, Stretch)]
         known = self._cache.find(stretches)
         missing = [stretch for stretch in dict.fromkeys(stretches) if stretch not in known]
         if missing:
@@ -105,7 +105,7 @@ class Vocabulary:
         parts = re.split(self._control_spellings, text)  # text and spellings take turns
         parts[1::2] = map(Marker, parts[1::2])
         items = self._split(parts, "")
-        stretches = [item for item in items if isinstance(item, tuple)]
+        stretches = [item for item in items if isinstance(item, Stretch)]
         return _joined(items, dict(zip(stretches, self._encode_stretches(stretches), strict=True)))
 
     def _plain_encoder(self, plain: JsonObject) -> encoders.Encoder:

@@ -5,14 +5,16 @@ import threading
 from array import array
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
+
+from msgspec import Struct
 
 Ids: TypeAlias = "array[int]"
 
-_ENTRY_BYTES = 200  # the key's tuple and the dictionary's own bookkeeping
+_ENTRY_BYTES = 200  # the key and the dictionary's own bookkeeping
 
 
-class Stretch(NamedTuple):
+class Stretch(Struct, frozen=True, gc=False, cache_hash=True):
     """Text between control tokens, with all else that its ids depend on and the scope that may reuse them."""
 
     scope: str
