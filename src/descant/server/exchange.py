@@ -64,14 +64,16 @@ class Exchange:
     def stop_watching(self) -> None:
         if self._watching:
             self._watching.cancel()
+            self._watching = None  # a cancelled task refers back to this, and the cycle would keep the prompt alive
 
     async def has_left(self, seconds: float) -> bool:
         """Wait this long at most for the client to disconnect."""
         if self._watching is None:
             self.watch()
-        assert self._watching is not None
-        await asyncio.wait([self._watching], timeout=seconds)
-        return self._watching.done()
+        watching = self._watching
+        assert watching is not None
+        await asyncio.wait([watching], timeout=seconds)
+        return watching.done()
 
     async def answer(self, body: JsonObject, status: int = 200) -> None:
         await self.answer_bytes(encode(body), "application/json", status)
