@@ -42,7 +42,7 @@ def test_instructions_tools_and_an_open_call_survive(site):
     prompt = prompt_for(site, [*compacted.to_dict()["output"], RESULT], tools=[FUNCTION])
     assert all(text in prompt for text in ("Be brief.", "late_tool", "found_tool", "A new question."))
     assert prompt.index(SUMMARY) < prompt.index("Oslo") < prompt.index("Sleet.")
-    assert "An old" not in prompt
+    assert "An old answer." not in prompt
 
 
 def test_codexs_trigger_gives_one_item_and_the_messages_that_it_keeps_are_read(site):
@@ -50,8 +50,8 @@ def test_codexs_trigger_gives_one_item_and_the_messages_that_it_keeps_are_read(s
     events = site.play(SUMMARY).post("responses", body).events
     [item] = [event["item"] for event in events if event["type"] == "response.output_item.done"]
     assert (events[-1]["type"], events[-1]["response"]["output"]) == ("response.completed", [item])
-    assert "An old question." in prompt_for(site, [TALK[1], item])
-    assert "An old" not in prompt_for(site, [*TALK, item])
+    assert "Kept." in prompt_for(site, [{"role": "user", "content": "Kept."}, item])
+    assert "An old answer." not in prompt_for(site, [*TALK, item])
 
 
 def test_past_the_threshold_the_reply_goes_on_from_the_summary(site):
@@ -64,7 +64,7 @@ def test_past_the_threshold_the_reply_goes_on_from_the_summary(site):
     assert ([item.type for item in response.output], response.output_text) == (["compaction", "message"], "So.")
     assert response.usage.input_tokens == len(site.engine.requests[1].prompt_ids)
     shortened = site.prompts[1]
-    assert "An old" not in shortened
+    assert "An old answer." not in shortened
     assert prompt_for(site, [*TALK, *response.to_dict()["output"], TALK[1]]).startswith(shortened + "So.")
 
 
@@ -106,7 +106,12 @@ def test_messages_compacts_too(site, fields, stop_reason):
 
     later = [*TALK[1:], {"role": "assistant", "content": reply.content}, {"role": "user", "content": "And?"}]
     site.play("So.").anthropic.beta.messages.create(messages=later, **asking)
-    assert [text in site.prompts[0] for text in ("Be brief.", SUMMARY, "And?", "An old")] == [True, True, True, False]
+    assert [text in site.prompts[0] for text in ("Be brief.", SUMMARY, "And?", "An old answer.")] == [
+        True,
+        True,
+        True,
+        False,
+    ]
 
 
 def tool_loop():
@@ -149,3 +154,11 @@ def test_old_thinking_is_cleared(site):
     )
     [applied] = site.play("So.").post("messages", body).json["context_management"]["applied_edits"]
     assert applied["cleared_thinking_turns"] == 2
+
+
+def test_the_users_words_survive_one_compaction_after_another(site):
+    items = TALK
+    for _ in range(2):
+        items = site.play(SUMMARY).openai.responses.compact(model="m", input=[*items, TALK[2]]).to_dict()["output"]
+    prompt = prompt_for(site, items)
+    assert (prompt.count("An old question."), prompt.count("A new question.")) == (1, 1)

@@ -191,3 +191,39 @@ def test_it_is_off_until_the_operator_names_a_server(weather):
         skipped = site.post("responses", request_for("responses") | {"tools": [tool(weather)]})
         refused = site.post("messages", request_for("messages", mcp_servers=[{"name": "sky", "url": weather.url}]))
     assert (skipped.headers["x-descant-skipped-tools"], refused.status, weather.requests) == ("mcp", 400, [])
+
+
+ASKED = {"type": "mcp_approval_request", "id": "1", "server_label": "sky", "name": "get_weather", "arguments": OSLO}
+APPROVED = [
+    {"role": "user", "content": "Hi"},
+    ASKED,
+    {"type": "mcp_approval_response", "approval_request_id": "1", "approve": True},
+]
+
+
+def test_an_approval_runs_its_call_now_or_never(site, weather):
+    later = [{"role": "assistant", "content": "Well."}, {"role": "user", "content": "Thanks."}]
+    ask(site.play("So."), [tool(weather)], [*APPROVED, *later])
+    undeclared = site.post("responses", {"model": "m", "input": APPROVED})
+    compacted = site.send("POST", "/v1/responses/compact", {"model": "m", "input": APPROVED[:2]})
+    assert (weather.cities, undeclared.status, compacted.status) == ([], 400, 400)
+
+
+def test_a_request_whose_tool_has_run_is_not_to_be_sent_again(site, weather):
+    answer_format = {"type": "json_schema", "name": "a", "schema": {"type": "object"}}
+    body = {"model": "m", "input": APPROVED, "tools": [tool(weather)], "text": {"format": answer_format}}
+    answer = site.play("No JSON.").post("responses", body)
+    assert (answer.status, answer.headers["x-should-retry"], weather.cities) == (502, "false", ["Oslo"])
+
+
+def test_results_that_fill_the_context_still_reach_the_client(weather):
+    with site_of("hermes", context_length=1000, mcp_servers=(weather.url,)) as site:
+        response = site.play(call("Long") * 5).openai.responses.create(model="m", input="Hi", tools=[tool(weather)])
+    assert (response.status, kinds(response).count("mcp_call")) == ("incomplete", 5)
+
+
+def test_a_mistake_never_lets_more_tools_run(site, weather):
+    mistyped = [tool(weather, allowed_tools={"names": ["get_weather"]})]
+    shadowed = [tool(weather, server_label="web_search", require_approval="always"), {"type": "web_search"}]
+    for tools in (mistyped, shadowed):
+        assert site.post("responses", {"model": "m", "input": "Hi", "tools": tools}).status == 400

@@ -53,7 +53,9 @@ class McpServers:
                 raise RequestError("this server cannot limit the domains of a search", param=f"{path}.{name}")
             if name not in ("type", "name", "cache_control") and value is not None:
                 self._intake.ignore(f"{path}.{name}")
-        self.declared[label] = McpServer(label, self._named[label])
+        server = McpServer(label, self._named[label])
+        if self.declared.setdefault(label, server) != server:
+            raise RequestError(f"an MCP server has the name {label}, which this tool needs", param=path)
         return True
 
     def stand_in_for(self, kind: str) -> str | None:

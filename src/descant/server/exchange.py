@@ -90,7 +90,7 @@ class Exchange:
         self.headers |= _STATUS_HEADERS.get(error.status, {})
         if isinstance(error, EngineError) and error.retry_after:
             self.headers["retry-after"] = error.retry_after
-        if self._would_recur(error):
+        if self.ticket.has_run_tools or self._would_recur(error):
             self.headers["x-should-retry"] = "false"  # the SDKs of both vendors send a request again after any 5xx
         if self._is_anthropics():
             await self.answer(error_body(error) | {"request_id": self.ticket.id}, error.status)

@@ -47,6 +47,7 @@ class Ticket:
     model: ServedModel | None = None
     jobs: list[Job] = field(default_factory=list)  # one for each round
     is_plain: bool = True  # it is one round, whose reply is the client's
+    has_run_tools: bool = False  # so that sending it again could do their work twice
     is_accepted: bool = False  # it has passed every check
     encoder: Encoder | None = None  # which writes the reply
     first_token_at: float | None = None

@@ -19,6 +19,7 @@ from descant.core.parts import PartReader, Parts
 from descant.core.validate import convert
 from descant.errors import RequestError
 
+_MODELS_OWN = ("reasoning", "function_call", "custom_tool_call")
 _OPENAI_CIPHERTEXT = "gAAAAA"  # how every Fernet token starts
 
 
@@ -107,9 +108,11 @@ class InputReader:
         self.ends_in_trigger = kind == "compaction_trigger"
         if self.ends_in_trigger:
             return
+        if kind in _MODELS_OWN or item.get("role") == "assistant":
+            self.mcp.move_on()
         if kind in _READERS:
             _READERS[kind](self, item, path)
-        elif kind in mcp_input.KINDS and self._toolbox.servers.declared:
+        elif kind in mcp_input.KINDS and self._toolbox.servers.are_allowed:
             self.mcp.read(item, path)
         elif kind == "item_reference":
             raise RequestError("only a server with a store can look up an item_reference", param=path)

@@ -17,7 +17,9 @@ CREDENTIALS = ("authorization", "headers")
 KINDS = ("mcp_list_tools", "mcp_call", "mcp_approval_request", "mcp_approval_response")
 
 
-class _Filter(Wire):
+class _Filter(Wire, forbid_unknown_fields=True):
+    """A mistyped key would let more tools run than were meant."""
+
     tool_names: list[str] | None = None
     read_only: bool | None = None
 
@@ -84,6 +86,8 @@ class McpHistory:
     def __init__(self, transcript: Transcript, intake: Intake) -> None:
         self.listed: set[str] = set()
         self.approved: dict[str, McpCall] = {}  # and not yet run
+        self.awaits_approval = False
+        self._run: set[str | None] = set()
         self._asked: dict[str, _Use] = {}
         self._transcript = transcript
         self._intake = intake
@@ -95,17 +99,27 @@ class McpHistory:
             case "mcp_approval_request":
                 asked = self._intake.read(item, _Use, path)
                 self._asked[asked.id] = asked
+                self.awaits_approval = True
             case "mcp_approval_response":
                 self._read_answer(self._intake.read(item, _Answer, path), path)
             case _:
                 call = self._intake.read(item, _Use, path)
                 self.approved.pop(call.approval_request_id or "", None)
+                self._run.add(call.approval_request_id)
                 self._add(call, _result_of(call))
+
+    def move_on(self) -> None:
+        """The model has spoken since, so an earlier approval has had its turn, and must not run a tool now."""
+        self.approved.clear()
+        self.awaits_approval = False
 
     def _read_answer(self, answer: _Answer, path: str) -> None:
         asked = self._asked.pop(answer.approval_request_id, None)
         if asked is None:
             raise RequestError("no earlier item awaits this approval", param=f"{path}.approval_request_id")
+        self.awaits_approval = bool(self._asked)
+        if asked.id in self._run:
+            return
         if answer.approve:
             arguments = arguments_text(asked.arguments)
             self.approved[asked.id] = McpCall(new_id("mcp_"), asked.server_label, asked.name, arguments, asked.id)

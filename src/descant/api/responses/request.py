@@ -130,13 +130,20 @@ def _read_compaction(body: _Body, reader: InputReader, intake: Intake) -> Compac
             compaction = Compaction(entry.compact_threshold, goes_on=True)
         else:
             intake.ignore(f"context_management[].{entry.type}")
-    return Compaction() if reader.ends_in_trigger else compaction
+    if not reader.ends_in_trigger:
+        return compaction
+    if reader.mcp.approved or reader.mcp.awaits_approval:
+        raise RequestError("an MCP call has not been run or refused yet; compact after that", param="input")
+    return Compaction()
 
 
 def _read_mcp_use(servers: McpServers, reader: InputReader, tool_choice: ToolChoice, body: _Body) -> McpUse | None:
+    approved = tuple(reader.mcp.approved.values())
+    for call in approved:
+        if call.server not in servers.declared:
+            raise RequestError(f"a call is approved, but its MCP server {call.server!r} is missing", param="tools")
     if not servers.declared:
         return None
-    approved = tuple(reader.mcp.approved.values())
     listed = frozenset(reader.mcp.listed)
     return McpUse(tuple(servers.declared.values()), tool_choice, approved, listed, body.max_tool_calls)
 

@@ -28,8 +28,10 @@ class McpTools:
         self.use = use
         self.offered: dict[str, Offered] = {}
         self.news: list[McpListed] = []
+        self.unknown_names: list[str] = []  # that the request allows, but no server has
         for server, listing in zip(use.servers, listings, strict=True):
             tools = tuple(filter(server.allowed.picks, listing))
+            self.unknown_names += sorted(set(server.allowed.names or ()) - {tool.name for tool in listing})
             for tool in tools:
                 self._offer(server, tool)
             if server.label not in use.listed:

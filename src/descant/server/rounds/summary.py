@@ -22,6 +22,7 @@ _TASK = (
 )
 _FORM = "Use at most {words} words. Write only the summary, and call no tool."
 _CUT = "\n[The summary was cut here.]"
+_QUOTE = "\n\nThe user wrote, word for word:\n"
 _AWAITED = "[This result has not arrived yet.]"
 _LEAST_PIECE = 64  # characters
 
@@ -48,7 +49,7 @@ class Summariser:
             summary = await self._ask(whole)
         else:
             summary = await self._write_in_pieces(_as_text(as_notes(self._conversation).messages))
-        return summary + self._latest_question()
+        return summary + self._users_words()
 
     async def _write_in_pieces(self, text: str) -> str:
         summary = ""
@@ -76,7 +77,7 @@ class Summariser:
             messages=tuple(messages),
             tool_choice=ToolChoice("none"),
             answer_schema=None,
-            sampling=replace(self._conversation.sampling, max_tokens=self._budget, logprobs=None),
+            sampling=replace(self._conversation.sampling, max_tokens=self._budget, temperature=0, logprobs=None),
             stop=(),
             thinking_budget=self._budget // 4,
             continue_final_message=False,
@@ -96,12 +97,23 @@ class Summariser:
             return summary + _CUT
         return summary
 
-    def _latest_question(self) -> str:
-        """A summary would blur the very request that the model is to work on."""
-        questions = [message.content for message in self._conversation.messages if message.role == "user"]
-        if not questions or len(questions[-1]) > 2 * self._budget or is_summary(questions[-1]):
-            return ""
-        return f"\n\nThe user's latest message, word for word:\n{questions[-1]}"
+    def _users_words(self) -> str:
+        """Quote as many of the user's latest messages as fit, since a summary would blur what the model is to do."""
+        said = []
+        for message in self._conversation.messages:
+            if message.role == "user" and is_summary(message.content):
+                said += message.content.split(_QUOTE)[1:]
+            elif message.role == "user":
+                said.append(message.content)
+        quotes: list[str] = []
+        room = 2 * self._budget
+        for text in reversed(said):
+            quote = _QUOTE + text
+            if len(quote) > room:
+                break
+            quotes.insert(0, quote)
+            room -= len(quote)
+        return "".join(quotes)
 
 
 def _as_text(messages: Sequence[Message]) -> str:

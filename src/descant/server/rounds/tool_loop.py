@@ -9,6 +9,7 @@ from descant.core import events as ev
 from descant.core.conversation import Call, Conversation, Message, ToolChoice
 from descant.core.mcp import McpCall, offered_name
 from descant.core.reply import Reply, collect
+from descant.errors import ContextOverflowError
 from descant.runner import Job, Progress
 from descant.server.rounds.mcp_tools import McpTools, open_session
 from descant.server.rounds.rounds import Rounds
@@ -35,8 +36,12 @@ class ToolLoop:
 
             finish = None
             while finish is None:
+                job = await self._next_job()
+                if job is None:
+                    finish = ev.Finish("length", ev.Usage.total(self._usages))
+                    break
                 turn = _TurnView(self._tools)
-                async with aclosing(self._rounds.run(await self._next_job())) as progress:
+                async with aclosing(self._rounds.run(job)) as progress:
                     async for _, events in progress:
                         yield 0, turn.for_client(events)
                 reply = self._take(turn)
@@ -60,14 +65,20 @@ class ToolLoop:
             for session in self._sessions.values():
                 session.close()
 
-    async def _next_job(self) -> Job:
+    async def _next_job(self) -> Job | None:
+        """Give None if results have filled the context. An error would keep them from the client."""
         conversation = self._conversation
         choice = conversation.tool_choice
         if self._calls_left <= 0:
             own = tuple(tool.name for tool in conversation.callable_tools if tool.name not in self._tools.offered)
             choice = replace(choice, allowed=own) if own else ToolChoice("none")
         sampling = replace(conversation.sampling, max_tokens=self._tokens_left())
-        return await self._rounds.prepare(replace(conversation, tool_choice=choice, sampling=sampling))
+        try:
+            return await self._rounds.prepare(replace(conversation, tool_choice=choice, sampling=sampling))
+        except ContextOverflowError:
+            if not self._rounds.ticket.has_run_tools:
+                raise
+            return None
 
     def _take(self, turn: "_TurnView") -> Reply:
         reply = collect(turn.events)
@@ -78,6 +89,7 @@ class ToolLoop:
 
     async def _call(self, call: McpCall) -> ev.McpCallEnd:
         if self._calls_left > 0:
+            self._rounds.ticket.has_run_tools = True
             session = self._sessions[call.server]
             most_characters = self._rounds.context_length  # which is about a quarter of the context
             end = await session.call(call.name, call.arguments, most_characters)

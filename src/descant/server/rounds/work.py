@@ -9,6 +9,7 @@ from descant.api import Encoder, Request
 from descant.core import events as ev
 from descant.core.conversation import Conversation
 from descant.core.shortening import Compaction, compacted, open_calls
+from descant.errors import ContextOverflowError
 from descant.runner import Progress
 from descant.server.rounds.clearing import cleared
 from descant.server.rounds.mcp_tools import McpTools
@@ -44,6 +45,8 @@ async def plan_work(request: Request[Encoder], conversation: Conversation, round
             rounds.ticket.is_plain = False
             return Work(prompt_ids, partial(_compact, outset, summariser, compaction, rounds))
         if outset.tools:
+            if len(prompt_ids) >= rounds.context_length:  # before any approved call is run
+                raise ContextOverflowError(len(prompt_ids), rounds.context_length)
             rounds.ticket.is_plain = False
             return Work(prompt_ids, partial(_after, outset.news, ToolLoop(conversation, outset.tools, rounds).run))
 
@@ -63,6 +66,7 @@ async def _outset(request: Request[Encoder], conversation: Conversation, rounds:
     if request.mcp:
         tools = await McpTools.fetch(request.mcp)
         conversation = tools.added_to(conversation)
+        rounds.ticket.note_ignored([f"allowed_tools.{name[:64]}" for name in tools.unknown_names[:8]])
     conversation, reports = await cleared(conversation, request.clearings, rounds)
     return _Outset(conversation, tools, [*reports, *(tools.news if tools else ())])
 
