@@ -10,11 +10,12 @@ from descant.formats.patterns import split
 from tests.clients.stage import harmony_turn, qwen_xml_turn
 from tests.support import templates
 from tests.support.conversations import TOOLS, call, calling, result, say
+from tests.support.sampling import some
 from tests.support.server import model_of
 from tests.support.small_models import chat_templates, small_model
 
 SOURCES = {"own-hermes": templates.HERMES, "own-xml": templates.QWEN_XML, "own-chatml": templates.CHATML}
-SOURCES |= {path.stem: path.read_text(encoding="utf-8") for path in chat_templates()}
+SOURCES |= {path.stem: path.read_text(encoding="utf-8") for path in some(chat_templates(), 0, 3)}
 QUESTION = say("user", "What time is it?")
 
 

@@ -64,7 +64,7 @@ def test_a_mistake_names_its_key(tmp_path, right, wrong, message):
 
 def test_a_table_comes_before_a_flag_and_a_flag_before_the_top_of_the_file(tmp_path, monkeypatch):
     started = []
-    monkeypatch.setattr("descant.cli.planning.log_to_stderr", lambda level: None)
+    monkeypatch.setattr("descant.cli.serve.log_to_stderr", lambda level: None)
     monkeypatch.setattr("descant.server.hosting.process.serve_until_signal", lambda *given, **_: started.extend(given))
     monkeypatch.setenv("DESCANT_PORT", "tcp://10.0.0.1:8000")  # as Kubernetes sets it
     (tmp_path / "d.toml").write_text(CLEAN)

@@ -17,7 +17,7 @@ from tests.support.command import descant
 def started(monkeypatch):
     """What the command hands to the server, which does not run."""
     arguments = []
-    monkeypatch.setattr("descant.cli.planning.log_to_stderr", lambda level: None)
+    monkeypatch.setattr("descant.cli.serve.log_to_stderr", lambda level: None)
     monkeypatch.setattr(
         "descant.server.hosting.process.serve_until_signal", lambda *given, **_: arguments.extend(given)
     )

@@ -1,6 +1,5 @@
 """Real templates. DESCANT_EXHAUSTIVE=1 tries every batching and every renaming, where the default takes turns."""
 
-import os
 import re
 
 import pytest
@@ -15,15 +14,9 @@ from tests.detect.real import CASES, NOT_RECOVERED, REFUSED, TEMPLATES, examined
 from tests.detect.renaming import STYLES, Renaming, markers_of
 from tests.support.cases import batchings
 from tests.support.corpus import needs_corpus
+from tests.support.sampling import some
 
 pytestmark = needs_corpus
-
-EXHAUSTIVE = bool(os.environ.get("DESCANT_EXHAUSTIVE"))
-
-
-def some(items, turn, step):
-    """Every `step`th item, from a place that moves with `turn`."""
-    return list(items) if EXHAUSTIVE else list(items)[turn % step :: step]
 
 
 def _without_free_choices(text):

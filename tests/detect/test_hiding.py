@@ -12,9 +12,10 @@ from descant.testing import random_turn
 from tests.detect.checks import assert_usable
 from tests.detect.declared import template_for
 from tests.support.cases import assert_reply, parse
+from tests.support.sampling import some
 
 
-@pytest.mark.parametrize("hidden", FORMATS.values(), ids=str)
+@pytest.mark.parametrize("hidden", some(FORMATS.values(), 0, 2), ids=str)
 def test_a_hidden_declaration_is_learned_back(hidden):
     # All are hidden, since a near relative would otherwise stand in for it.
     found = examine_template(template_for(hidden), known=())

@@ -10,6 +10,7 @@ from tests.parse.invariants import assert_arguments_fit_status
 from tests.parse.outputs import CALL, TOOLS
 from tests.parse.turns import calls_of, each_family
 from tests.support.cases import parse
+from tests.support.sampling import some
 
 PING = ("ping", {})
 OTHER = ("wx", {"days": 1, "city": "Wick"})
@@ -113,7 +114,7 @@ def test_numbers_keep_their_digits(family):
 def test_no_cut_is_completed(family):
     calls = [("wx", {"city": 'O"s\\lo', "tags": ["a"], "days": 25}), PING]
     output = family.turn(*calls) + stop_marker(family.format, after_calls=True)
-    for end in range(len(output) + 1):
+    for end in some(range(len(output) + 1), len(output), 2):
         reply = collect(parse(family.format, [output[:end]], TOOLS, "length"))
         assert_arguments_fit_status(reply, "length")
         assert reply.finish_reason == "length"

@@ -10,6 +10,7 @@ from descant.testing import check_format
 from tests.parse.invariants import assert_arguments_fit_status, check_output
 from tests.parse.outputs import TOOLS, arbitrary, mutated, written
 from tests.parse.turns import each_family
+from tests.support.sampling import EXHAUSTIVE
 
 each_format = pytest.mark.parametrize("format", FORMATS.values(), ids=FORMATS)
 # A vocabulary has phrases of its own to compile, so ids are tried on one format of each shape and syntax.
@@ -24,7 +25,7 @@ def test_written_turns_come_back(format):
 @each_format
 def test_the_invariants_hold(format):
     chance = random.Random(format.name)
-    for make in (written, mutated, mutated, mutated, arbitrary, arbitrary) * 6:
+    for make in (written, mutated, mutated, mutated, arbitrary, arbitrary) * (6 if EXHAUSTIVE else 3):
         finish, start = chance.choice(("stop", "length")), chance.choice(("turn", "turn", "reasoning", "text"))
         as_ids = format.name in WITH_IDS and chance.random() < 0.5
         check_output(format, make(format, chance), TOOLS, finish, start, chance, as_ids=as_ids)

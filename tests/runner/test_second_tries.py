@@ -140,7 +140,7 @@ def test_a_long_string_streams_and_its_call_cannot_be_taken_back(site):
 def test_the_metrics_and_the_trace_show_it(site):
     answer, path = site.play(f"So.\n{NUMBERED}", ROME, batch_size=5).record("chat", request_for("chat", stream=True))
     assert b'descant_second_tries_total{cause="type",' in site.send("GET", "/metrics").body
-    assert b'descant_calls_total{status="invalid"}' in site.send("GET", "/metrics").body
+    assert b'descant_calls_total{model="small",status="invalid"}' in site.send("GET", "/metrics").body
     for batch_size in (None, 1, "all"):
         assert replay_file(path, batch_size=batch_size).differences == []
     replay = replay_file(path)

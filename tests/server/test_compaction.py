@@ -1,8 +1,12 @@
 """Compaction and context edits, through the official SDKs."""
 
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
 import openai
 import pytest
 
+from descant.testing import ReplayEngine
 from tests.support.server import WEATHER, request_for, site_of
 from tests.support.turns import OSLO
 
@@ -162,3 +166,27 @@ def test_the_users_words_survive_one_compaction_after_another(site):
         items = site.play(SUMMARY).openai.responses.compact(model="m", input=[*items, TALK[2]]).to_dict()["output"]
     prompt = prompt_for(site, items)
     assert (prompt.count("An old question."), prompt.count("A new question.")) == (1, 1)
+
+
+def test_a_summary_never_erases_what_was_added_meanwhile(tmp_path):
+    with site_of("hermes", store=str(tmp_path / "store.db")) as site:
+        conversation = site.openai.conversations.create(items=TALK).id
+
+        def script(request):
+            with ThreadPoolExecutor(1) as thread:  # the script runs in the server's own loop
+                thread.submit(add_beside).result()
+            return SUMMARY
+
+        def add_beside():
+            with site_of("hermes", store=str(tmp_path / "store.db")) as other:
+                other.openai.conversations.items.create(conversation, items=[{"role": "user", "content": "A" * 9}])
+
+        site.engine = ReplayEngine(script)
+        asyncio.run(site.engine.start(site.model.tokens, site.model.encode))
+        site.openai.responses.create(model="m", conversation=conversation, input=[{"type": "compaction_trigger"}])
+        assert "A" * 9 in prompt_for(site, "And?", conversation=conversation)
+
+        site.play(SUMMARY).openai.responses.create(
+            model="m", conversation=conversation, input=[{"type": "compaction_trigger"}]
+        )
+        assert "An old answer." not in prompt_for(site, "And?", conversation=conversation)

@@ -8,12 +8,13 @@ from functools import cache
 from descant import Parser, collect, get_format
 from descant.core import events as ev
 from descant.core.tokens import TokenTable
+from tests.support.sampling import some
 
 
-def batchings(output, seed=0, sizes=range(1, 9)):
+def batchings(output, seed=0, sizes=None):
     """Text or ids all at once, in each of `sizes`, and in random sizes."""
     yield [output]
-    for size in sizes:
+    for size in (1, *some(range(2, 9), len(output), 7)) if sizes is None else sizes:
         yield [output[start : start + size] for start in range(0, len(output), size)]
     yield cut_at_random(output, random.Random(seed))
 

@@ -1,5 +1,6 @@
 """What a request asks of each call, and how a call can fall short of it."""
 
+import logging
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
@@ -10,6 +11,8 @@ from descant.core.schema import Schema
 from descant.errors import OutputError, RequestError
 from descant.grammar import Validator, input_problem
 from descant.runner.loose_schemas import as_meant, types_only
+
+logger = logging.getLogger("descant")
 
 Cause: TypeAlias = Literal["misspelt_name", "unknown_name", "invalid", "type", "schema"]
 
@@ -133,6 +136,7 @@ def _problem(schema: Any, arguments: str) -> str | None:
     try:
         return Validator(schema, "tools", formats=False).problem(arguments)
     except (RequestError, OutputError):
+        logger.warning("a call was passed on unchecked, since its tool's schema is unusable or costs too much")
         return None
 
 

@@ -48,7 +48,9 @@ class ResolvedRequest:
             return None
         with suppress(StoreError):  # the write that follows reports it, or waits until the store is back
             await store.conversation(owner, conversation_id).get()
-        return Addition(conversation_id, [*self.new_items, *response["output"]])
+        summary_id = next((item["id"] for item in response["output"] if item["type"] == "compaction"), None)
+        last_seen_id = self.history[-1]["id"] if self.history else None
+        return Addition(conversation_id, [*self.new_items, *response["output"]], summary_id, last_seen_id)
 
 
 async def resolve(

@@ -44,6 +44,8 @@ class Addition:
 
     conversation_id: str
     items: Sequence[JsonObject]
+    summary_id: str | None = None  # of one among them that stands for all before it
+    last_seen_id: str | None = None  # of the last item that its writer saw
 
 
 class Page(NamedTuple):
@@ -72,6 +74,16 @@ class ConversationRows:
     def delete(self) -> None:
         self._connection.execute(_DELETE, self._this)
         self._connection.execute(_DELETE_ITEMS, self._this)
+
+    def add(self, addition: Addition) -> None:
+        """A summary is left out if another turn has come in between, since it would erase that turn."""
+        new_items = addition.items
+        if addition.summary_id:
+            self._connection.execute(_UPDATE, self._this)
+            last_ids = [item["id"] for item in self.page(None, 1, newest_first=True).items]
+            if last_ids not in ([], [addition.last_seen_id]):
+                new_items = [item for item in new_items if item["id"] != addition.summary_id]
+        self.append(new_items)
 
     def append(self, new_items: Sequence[JsonObject]) -> list[JsonObject]:
         """Add items in one piece, and give them as they were stored. A deleted conversation stays deleted."""

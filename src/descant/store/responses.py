@@ -146,7 +146,7 @@ def replace(connection: sa.Connection, saving: Saving) -> bool:
 def _add_to_conversation(connection: sa.Connection, saving: Saving) -> None:
     """This comes last in its transaction, so that whoever holds a conversation's row waits for nothing else."""
     if saving.addition:
-        ConversationRows(connection, saving.owner, saving.addition.conversation_id).append(saving.addition.items)
+        ConversationRows(connection, saving.owner, saving.addition.conversation_id).add(saving.addition)
 
 
 def assemble(connection: sa.Connection, key: bytes, stored: Stored, run: runs.RunRecord | None) -> JsonObject:

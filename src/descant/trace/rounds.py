@@ -16,12 +16,16 @@ def with_rounds(served: Served, jobs: Sequence[Job], *, is_plain: bool) -> list[
     if is_plain:
         return [dataclasses.replace(served, job=jobs[0] if jobs else None)]
     traces = [served] if served.error else []
+    limit = served.request.body.get("max_output_tokens") or served.request.body.get("max_tokens")
     for number, job in enumerate(jobs, 1):
         reply = job.replies[0]
-        body = _as_chat_request(reply.generations[0].turn.conversation)
+        conversation = reply.generations[0].turn.conversation
+        body = _as_chat_request(conversation)
+        if limit:
+            body["max_tokens"] = conversation.sampling.max_tokens  # what was left for this round
         request = replace(served.request, api="chat", body=body, resolved=None)
         error = None if reply.finish else served.error
-        traces.append(Served(f"{served.id}-{number}", request, served.started, served.ended, 200, job, error))
+        traces.append(dataclasses.replace(served, id=f"{served.id}-{number}", request=request, job=job, error=error))
     return traces
 
 

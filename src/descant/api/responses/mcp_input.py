@@ -115,6 +115,8 @@ class McpHistory:
 
     def _read_answer(self, answer: _Answer, path: str) -> None:
         asked = self._asked.pop(answer.approval_request_id, None)
+        if asked is None and not path.startswith("input"):
+            return  # a conversation gets its items in batches, and can hold an answer twice
         if asked is None:
             raise RequestError("no earlier item awaits this approval", param=f"{path}.approval_request_id")
         self.awaits_approval = bool(self._asked)
