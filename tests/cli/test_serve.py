@@ -30,7 +30,7 @@ def test_flags_and_variables_reach_their_fields(started, monkeypatch):
     monkeypatch.setenv("DESCANT_STRICT_TOOLS", "true")
     flags = "--history-mb 2 --cors-origin http://a/ --batch-size 2-3 --max-tools 7 --top-k 5 --tokenizer a/b"
     assert descant("serve", *flags.split()).status == 0
-    read_plan, workers = started
+    read_plan, workers, _ = started
     plan = read_plan()
     settings, load = plan.settings, plan.models[0].load
     assert (settings.api_keys, settings.cors_origins, settings.limits.max_tools) == (("one", "two"), ("http://a",), 7)
