@@ -88,7 +88,7 @@ def test_the_agents_sdk_has_a_hosted_tool_run(stage, weather, run):
     async def ask(agent, _client):
         return (await run(agent, QUESTION)).final_output
 
-    stage.play_tool_loop("sky__get_weather", {"city": "Oslo"})
+    stage.play_tool_loop("mcp__sky__get_weather", {"city": "Oslo"})
     assert with_agent(stage, ask, hosted(weather, "never")) == ANSWER
     assert weather.cities == ["Oslo"]
     stage.check_second_prompt(RESULT)
@@ -112,7 +112,7 @@ def test_a_hosted_tool_runs_once_and_only_if_approved(stage, weather, run, appro
         session.close()
         return first.final_output, second.final_output
 
-    stage.play(stage.calling("sky__get_weather", {"city": "Oslo"}), stage.answering(), stage.answering("Yes."))
+    stage.play(stage.calling("mcp__sky__get_weather", {"city": "Oslo"}), stage.answering(), stage.answering("Yes."))
     assert with_agent(stage, ask_twice, hosted(weather, "always")) == (ANSWER, "Yes.")
     assert weather.cities == ["Oslo"] * approve
     outcome = RESULT if approve else "The user did not allow this call."
@@ -130,11 +130,11 @@ def test_the_agents_sdks_session_goes_on_from_a_summary(stage, weather, mode):
         items.close()
         return second.final_output
 
-    call = stage.calling("sky__get_weather", {"city": "Oslo"})
+    call = stage.calling("mcp__sky__get_weather", {"city": "Oslo"})
     stage.play(call, stage.answering(), stage.answering(SUMMARY), stage.answering("Yes."))
     assert with_agent(stage, ask_twice, hosted(weather, "never")) == "Yes."
     *_, asking, resumed = stage.prompts
     assert [asking.count(part) for part in (QUESTION, RESULT, ANSWER)] == [1, 1, 1]
-    assert [resumed.count(part) for part in (INSTRUCTIONS, "sky__get_weather", SUMMARY, "Sure?")] == [1, 1, 1, 1]
+    assert [resumed.count(part) for part in (INSTRUCTIONS, "mcp__sky__get_weather", SUMMARY, "Sure?")] == [1, 1, 1, 1]
     assert RESULT not in resumed
     assert weather.cities == ["Oslo"]

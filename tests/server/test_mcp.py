@@ -13,7 +13,7 @@ SECRET = "a-clients-own-secret"
 
 
 def call(city="Oslo", server="sky"):
-    return hermes_call(json.dumps({"city": city}), f"{server}__get_weather")
+    return hermes_call(json.dumps({"city": city}), f"mcp__{server}__get_weather")
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +88,7 @@ def test_a_calls_events_come_in_order(site, weather):
 
 @pytest.mark.parametrize("allowed", [["get_weather"], {"read_only": True}])
 def test_only_allowed_tools_are_offered_or_run(site, weather, allowed):
-    response = ask(site.play(hermes_call("{}", "sky__sound_alarm")), [tool(weather, allowed_tools=allowed)])
+    response = ask(site.play(hermes_call("{}", "mcp__sky__sound_alarm")), [tool(weather, allowed_tools=allowed)])
     assert "sound_alarm" not in site.prompts[0]
     assert "mcp_call" not in kinds(response)
 

@@ -21,6 +21,7 @@ from tests.support.turns import hermes_call
 from tests.trace.recording import CALL, SAMPLE, SEEING, studio_of
 
 STRICT = {"tools": [WEATHER | {"strict": True}]}
+UNUSABLE = {"tools": [WEATHER | {"parameters": {"properties": {"city": {"pattern": "("}}, "required": ["city"]}}]}
 NO_CITY = hermes_call('{"town": "Oslo"}')
 
 
@@ -37,6 +38,7 @@ def outcome(studio, api="chat", **fields):
     [
         (CALL, {}, [], "", ""),
         (NO_CITY, {}, ["schema"], '"city" is a required property', "as an ordinary call"),
+        (NO_CITY, UNUSABLE, [], "were not checked against the schema", "as an ordinary call"),
         (NO_CITY, STRICT, ["error", "schema"], "the strict tool", "the error 502 instead"),
         (hermes_call(name="get_wether"), {}, ["undeclared"], "nearest tool is 'get_weather'", "as an ordinary call"),
         (hermes_call('{"city": Oslo}'), {}, ["invalid"], 'a value was expected: {"city": ▶Oslo', "not valid JSON"),

@@ -68,4 +68,4 @@ class McpUse(Struct, frozen=True):
 
 def offered_name(server: str, tool: str) -> str:
     """Give the name by which the model knows a tool. Without a tool, it stands for all those of the server."""
-    return f"{server}__{tool}"
+    return f"mcp__{server}__{tool}"

@@ -97,6 +97,16 @@ class CallRules:
             return None
         return _against_schema(tool, arguments)
 
+    def why_unchecked(self, name: str, arguments: str) -> str:
+        """Say why a call's arguments could not be held to their schema, if they could not."""
+        try:
+            Validator(as_meant(self._declared.get(name, Tool(name)).parameters), "tools", formats=False).problem(
+                arguments
+            )
+        except (RequestError, OutputError) as error:
+            return str(error)
+        return ""
+
     def _is_misspelt(self, name: str) -> bool:
         """Only case and punctuation may differ. One letter can make another tool, as in `get_user` and `set_user`."""
         return name not in self._declared and _letters(name) in map(_letters, self._callable)

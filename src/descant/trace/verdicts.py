@@ -72,7 +72,9 @@ class Judge:
             return Verdict(number, "dropped", f"the model repeated this call more often than --loop-limit {limit}")
         if not sent and turn.reply:
             return Verdict(number, "dropped", "the turn had already been ended, by a stop string or a bad call")
-        return Verdict(number, "repaired" if call.status == "repaired" else "ok")
+        status: Status = "repaired" if call.status == "repaired" else "ok"
+        cause = self._rules.why_unchecked(call.name, call.text)
+        return Verdict(number, status, cause and f"its arguments were not checked against the schema: {cause}")
 
     def _on_text(self, number: int, block: layout.Block, turn: layout.Turn) -> Iterator[Verdict]:
         leaks = list(self._markup.leaks(block.text, self._generation.vocabulary.controls))
