@@ -38,7 +38,6 @@ def outcome(studio, api="chat", **fields):
     [
         (CALL, {}, [], "", ""),
         (NO_CITY, {}, ["schema"], '"city" is a required property', "as an ordinary call"),
-        (NO_CITY, UNUSABLE, [], "were not checked against the schema", "as an ordinary call"),
         (NO_CITY, STRICT, ["error", "schema"], "the strict tool", "the error 502 instead"),
         (hermes_call(name="get_wether"), {}, ["undeclared"], "nearest tool is 'get_weather'", "as an ordinary call"),
         (hermes_call('{"city": Oslo}'), {}, ["invalid"], 'a value was expected: {"city": ▶Oslo', "not valid JSON"),
@@ -210,3 +209,8 @@ def test_a_body_that_is_not_json_leaves_a_trace_without_credentials(studio, body
     trace = replay_file(studio.record("responses", body)[1]).trace
     kept = trace.request.unreadable
     assert (trace.error.status, kept.size, "model" in kept.text, "SECRET" in kept.text) == (400, len(body), True, False)
+
+
+def test_a_call_that_could_not_be_checked_says_so(studio):
+    _, [card] = outcome(studio.play(NO_CITY), **UNUSABLE)
+    assert "were not checked against the schema" in card["problem"]
