@@ -52,7 +52,8 @@ install-oracles: .venv-oracles/.ready
 .venv-oracles/.ready: pyproject.toml constraints.txt tests/oracles-requirements.txt
 	$(PYTHON) -m venv .venv-oracles
 	grep -v -e '^tokenizers==' -e '^numpy==' constraints.txt > .venv-oracles/constraints.txt
-	.venv-oracles/bin/python $(INSTALL) -c .venv-oracles/constraints.txt -r tests/oracles-requirements.txt -e '.[embedded]'
+	.venv-oracles/bin/python $(INSTALL) --no-compile -c .venv-oracles/constraints.txt \
+		-r tests/oracles-requirements.txt -e '.[embedded]'
 	.venv-oracles/bin/python $(INSTALL) --no-deps --upgrade --target $(OLD_XGRAMMAR) xgrammar==0.2.8
 	@touch $@
 
