@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from descant.api.digest import Digest, OpenCall
 from descant.core.content import Content, joined
 from descant.core.conversation import Call, JsonObject, Message, Role
-from descant.core.shortening import instructions_in, open_calls, summary_message
+from descant.core.shortening import instructions_in, open_calls, summary_message, without_quotes_of
 
 
 @dataclass
@@ -84,7 +84,8 @@ class Transcript:
         """Put a summary in the place of all so far, but for the instructions."""
         if self.has_answer or not digest.client_prunes:
             self._entries = [*instructions_in(self.messages())]
-        self._entries.append(summary_message(digest.summary))
+        summary = without_quotes_of(self.messages(), digest.summary) if digest.client_prunes else digest.summary
+        self._entries.append(summary_message(summary))
         self.has_answer = False
         self._open_calls = 0
         for call in digest.calls:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from descant.core.conversation import Call, Conversation, Message
 
 _PREAMBLE = "The conversation so far has been replaced by this summary of it. Go on from where it ends.\n\n"
+QUOTE = "\n\nThe user wrote, word for word:\n"  # before each of the messages that end a summary
 _CLEARED = "[This result was removed to save space.]"
 
 
@@ -56,6 +57,13 @@ def instructions_in(messages: Sequence[Message]) -> list[Message]:
 
 def summary_message(summary: str) -> Message:
     return Message("user", _PREAMBLE + summary)
+
+
+def without_quotes_of(messages: Sequence[Message], summary: str) -> str:
+    """Leave out what the model will read anyway."""
+    known = {message.content for message in messages}
+    written, *quotes = summary.split(QUOTE)
+    return QUOTE.join([written, *(quote for quote in quotes if quote not in known)])
 
 
 def is_summary(text: str) -> bool:

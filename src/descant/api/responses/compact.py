@@ -9,7 +9,10 @@ from descant.core.validate import convert
 
 def as_response_request(body: JsonObject) -> JsonObject:
     items = [*convert(body, Links).items, {"type": "compaction_trigger"}]
-    return body | {"model": body.get("model") or "", "input": items, "stream": False, "store": False}
+    request = body | {"input": items, "stream": False, "store": False}
+    if "model" in body and body["model"] is None:  # the SDK's type requires the field, but lets it be null
+        request["model"] = ""
+    return request
 
 
 def compacted_response(response: JsonObject, items: Sequence[JsonObject]) -> JsonObject:

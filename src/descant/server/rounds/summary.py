@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from descant.core.conversation import Conversation, Message, ToolChoice
-from descant.core.shortening import is_summary, open_calls
+from descant.core.shortening import QUOTE, is_summary, open_calls
 from descant.errors import ContextOverflowError, OutputError
 from descant.prompt.images import as_notes
 from descant.server.rounds.rounds import Rounds
@@ -22,7 +22,6 @@ _TASK = (
 )
 _FORM = "Use at most {words} words. Write only the summary, and call no tool."
 _CUT = "\n[The summary was cut here.]"
-_QUOTE = "\n\nThe user wrote, word for word:\n"
 _AWAITED = "[This result has not arrived yet.]"
 _LEAST_PIECE = 64  # characters
 
@@ -102,13 +101,13 @@ class Summariser:
         said = []
         for message in self._conversation.messages:
             if message.role == "user" and is_summary(message.content):
-                said += message.content.split(_QUOTE)[1:]
+                said += message.content.split(QUOTE)[1:]
             elif message.role == "user":
                 said.append(message.content)
         quotes: list[str] = []
         room = 2 * self._budget
         for text in reversed(said):
-            quote = _QUOTE + text
+            quote = QUOTE + text
             if len(quote) > room:
                 break
             quotes.insert(0, quote)
