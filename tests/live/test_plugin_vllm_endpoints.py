@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 
 import pytest
 from huggingface_hub import snapshot_download
@@ -84,7 +85,9 @@ class TestWithKeysAndAdapters:
         vllm.will_write(ANSWER)
         vllm.post("chat", ask("chat"))
         metrics = vllm.send("GET", "/metrics").body.decode()
-        assert 'descant_requests_total{error="",route="/v1/chat/completions",status="200"}' in metrics
+        assert re.search(
+            r'descant_requests_total{error="",model=".+",route="/v1/chat/completions",status="200"}', metrics
+        )
         assert "vllm:generation_tokens_total" in metrics
 
     def test_sampling_and_routing_reach_the_engine(self, vllm):
