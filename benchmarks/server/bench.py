@@ -58,7 +58,7 @@ class Server:
     def helpers_memory(self) -> int:
         """The resident bytes of its helper processes."""
         pages = 0
-        for children in Path(f"/proc/{self._pid}/task").glob("*/children"):
+        for children in Path(f"/proc/{self.pid}/task").glob("*/children"):
             with suppress(OSError):  # a thread or a child has just ended
                 for child in children.read_text().split():
                     if b"descant.core.apart" in Path(f"/proc/{child}/cmdline").read_bytes():  # not one half started
