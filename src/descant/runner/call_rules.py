@@ -99,10 +99,9 @@ class CallRules:
 
     def why_unchecked(self, name: str, arguments: str) -> str:
         """Say why a call's arguments could not be held to their schema, if they could not."""
+        schema = as_meant(self._declared.get(name, Tool(name)).parameters)
         try:
-            Validator(as_meant(self._declared.get(name, Tool(name)).parameters), "tools", formats=False).problem(
-                arguments
-            )
+            _checked(schema, arguments)
         except (RequestError, OutputError) as error:
             return str(error)
         return ""
@@ -141,10 +140,14 @@ def _against_schema(tool: Tool, arguments: str) -> Flaw | None:
     return Flaw(cause, f"the model's call to {tool.name!r} breaks its schema: {problem}")
 
 
+def _checked(schema: Any, arguments: str) -> str | None:
+    return Validator(schema, "tools", formats=False).problem(arguments)
+
+
 def _problem(schema: Any, arguments: str) -> str | None:
     """A tool that is not strict may have a schema that cannot be used, or costs too much. Any arguments fit that."""
     try:
-        return Validator(schema, "tools", formats=False).problem(arguments)
+        return _checked(schema, arguments)
     except (RequestError, OutputError):
         logger.warning("a call was passed on unchecked, since its tool's schema is unusable or costs too much")
         return None
