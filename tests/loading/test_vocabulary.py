@@ -1,6 +1,7 @@
 import json
 import random
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,7 +10,14 @@ import tokenizers
 from descant.errors import ModelError
 from descant.loading.vocabulary import Marker, Vocabulary
 from descant.loading.vocabulary_cache import EncodingCache, Stretch
-from descant.loading.vocabulary_spec import SPACE, added_token, merges_by_score, sentencepiece_spec, with_added_tokens
+from descant.loading.vocabulary_spec import (
+    SPACE,
+    added_token,
+    merges_by_score,
+    replacing,
+    sentencepiece_spec,
+    with_added_tokens,
+)
 from tests.support.vocabularies import qwen_folder, sentencepiece_folder, smollm2_folder, vocabulary_of
 
 WORDS = ["a", "ab", "hello", " ", "  ", "\n", "\t", "\u3000", "\x1c", "é", "東京", "🦜", "123", "<", "|", "'s"]
@@ -166,9 +174,10 @@ def assert_encodes_alike_without_the_ordinary_tokenizer(vocabulary, *, drops):
     words = [*WORDS, *spellings * 3, *(spelling[:-1] for spelling in spellings)]
     texts = ["".join(generator.choices(words, k=generator.randint(0, 8))) for _ in range(300)]
     expected = list(map(vocabulary.encode, texts))
+    ordinary = weakref.ref(vocabulary._encode_ordinary)
     vocabulary.drop_ordinary_tokenizer()
     assert list(map(vocabulary.encode, texts)) == expected
-    assert ("_encode_ordinary" not in vars(vocabulary)) == drops
+    assert (ordinary() is None) == drops
 
 
 def test_a_real_vocabulary_encodes_alike_without_the_ordinary_tokenizer():
@@ -182,3 +191,25 @@ def test_the_ordinary_tokenizer_is_dropped_only_where_a_search_finds_the_same_to
     added = added_token("<y>", len(TINY), **{flag: True}), added_token("<y>>", len(TINY) + 1)
     vocabulary = Vocabulary(tiny_spec(*added, **changes))
     assert_encodes_alike_without_the_ordinary_tokenizer(vocabulary, drops=flag not in ("single_word", "normalized"))
+
+
+@pytest.mark.parametrize("word", [" a", "a ", "\n\n", "\t\r", "\xa0\u3000", "#versions"])
+def test_every_merge_is_kept_whatever_it_spells(word):
+    prefixes = [word[:end] for end in range(2, len(word) + 1)]
+    vocab = {piece: token for token, piece in enumerate([*sorted(set(word)), *prefixes])}
+    merges = [[prefix[:-1], prefix[-1]] for prefix in prefixes]
+    vocabulary = Vocabulary({"version": "1.0", "model": {"type": "BPE", "vocab": vocab, "merges": merges}})
+    assert vocabulary.encode_parts([word]) == vocabulary.encode(word) == [vocab[word]]
+
+
+@pytest.mark.parametrize("step", [Vocabulary.drop_ordinary_tokenizer, lambda vocabulary: vocabulary.encode("a")])
+def test_the_files_text_is_kept_only_while_the_ordinary_tokenizer_may_be_made_from_it(step):
+    spec = tiny_spec(added_token("<y>", len(TINY)), decoder=replacing({"String": "a"}, "b" * 1_000_000))
+    tracemalloc.start()
+    try:
+        vocabulary = Vocabulary(spec)
+        step(vocabulary)
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < 500_000

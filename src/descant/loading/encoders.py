@@ -31,6 +31,20 @@ def library_encoder(source: bytes) -> Encoder:
     return lambda texts: [encoding.ids for encoding in encode(texts, add_special_tokens=False)]
 
 
+class DeferredEncoder:
+    """The library's encoder, compiled at its first use. It keeps its source, of about 10 MB, only until then."""
+
+    def __init__(self, source: bytes) -> None:
+        self._source_or_encoder: bytes | Encoder = source
+
+    def __call__(self, texts: list[str]) -> list[list[int]]:
+        encode = self._source_or_encoder
+        if isinstance(encode, bytes):
+            encode = library_encoder(encode)
+            self._source_or_encoder = encode
+        return encode(texts)
+
+
 def faster_encoder(spec: JsonObject, reference: Encoder) -> Encoder | None:
     """Use fastokens, if it is installed, is known to suit such a vocabulary, and agrees with `reference` on a probe."""
     if not _is_plain_byte_level(spec):

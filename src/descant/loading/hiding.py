@@ -27,7 +27,7 @@ def hide_controls(spec: JsonObject, secret: str) -> JsonObject:
     if model.get("unk_token") in names:
         model["unk_token"] = names[model["unk_token"]]
     if "merges" in model:
-        model["merges"] = list(_merges_without(model["merges"], names))
+        model["merges"] = _as_lines(list(_merges_without(model["merges"], names)))
     return spec | {"added_tokens": added, "model": model, "post_processor": None}
 
 
@@ -38,3 +38,12 @@ def _merges_without(merges: list[Any], controls: dict[str, str]) -> Iterator[tup
         left, right = merge
         if left not in controls and right not in controls and left + right not in controls:
             yield left, right
+
+
+def _as_lines(merges: list[tuple[str, str]]) -> list[str] | list[tuple[str, str]]:
+    """Write each pair as one string, if all can be. tokenizers 1.0 then keeps a fifth less memory."""
+    lines = [f"{left} {right}" for left, right in merges]
+    for line in lines:
+        if line.count(" ") != 1 or line.startswith("#version"):  # 0.23 skips the latter, as the head of a file
+            return merges
+    return lines

@@ -9,9 +9,9 @@ text at an end of the input, a stand-in token takes the neighbour's place and is
 import json
 import re
 import secrets
+import weakref
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import msgspec
@@ -55,7 +55,7 @@ class Vocabulary:
             self.pieces = read_pieces(spec)
             controls = list(filter(is_control, spec["added_tokens"]))
             plain = with_added_tokens(hide_controls(spec, secret), self._stand_in_tokens())
-            self._source = msgspec.json.encode(spec)
+            self._encode_ordinary: encoders.Encoder = encoders.DeferredEncoder(msgspec.json.encode(spec))
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise ModelError(f"not a tokenizer.json: {type(error).__name__}: {error}") from None
         self.controls = {token["content"]: token["id"] for token in controls}
@@ -77,7 +77,9 @@ class Vocabulary:
         """Free half of the memory, if `encode` can do without. Until then the ordinary tokenizer checks the plain."""
         if self._control_spellings:
             self._is_lean = True
-            self.__dict__.pop("_encode_ordinary", None)
+            # For a thread that is in `encode` just now. A cycle would keep this vocabulary after its model has gone.
+            lean = weakref.proxy(self)
+            self._encode_ordinary = lambda texts: list(map(lean.encode, texts))
 
     def encode_parts(self, parts: Sequence[str | int], scope: str = "") -> list[int]:
         """Encode text and control tokens. Text never becomes a control token, whatever it spells.
@@ -95,10 +97,6 @@ class Vocabulary:
             known |= fresh
         return _joined(items, known)
 
-    @cached_property
-    def _encode_ordinary(self) -> encoders.Encoder:
-        return encoders.library_encoder(self._source)
-
     def _encode_by_parts(self, text: str) -> list[int]:
         """Find the control tokens here, and encode the rest as plain text. It has no scope, so nothing is cached."""
         assert self._control_spellings is not None
@@ -111,7 +109,7 @@ class Vocabulary:
     def _plain_encoder(self, plain: JsonObject) -> encoders.Encoder:
         faster = None
         if encoders.LIBRARY_IS_SLOW:
-            faster = encoders.faster_encoder(plain, lambda texts: self._encode_ordinary(texts))
+            faster = encoders.faster_encoder(plain, self._encode_ordinary)
         return faster or encoders.library_encoder(msgspec.json.encode(plain))
 
     def _stand_in_tokens(self) -> list[JsonObject]:

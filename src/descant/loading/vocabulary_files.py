@@ -5,6 +5,7 @@ The kind is told from the content, since `tokenizer.model` is a rank file for so
 """
 
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -46,8 +47,14 @@ def read_vocabulary_file(path: Path, tokenizer_config: JsonObject, added_ids: Js
     vocabulary = _IN_USE.get(digest)
     if vocabulary is None:
         vocabulary, _NAMED_TOKENS[digest] = _read_file(path, tokenizer_config, added_ids)
+        vocabulary.pieces = _copied(vocabulary.pieces)
         _IN_USE[digest] = vocabulary
     return VocabularyFile(vocabulary, _NAMED_TOKENS[digest])
+
+
+def _copied(pieces: Sequence[bytes]) -> list[bytes]:
+    """The decoded file has left gaps in Python's memory. A copy fills them, and the original's room is freed."""
+    return msgspec.msgpack.decode(msgspec.msgpack.encode(pieces), type=list[bytes])
 
 
 def _settings_that_matter(tokenizer_config: JsonObject) -> JsonObject:
