@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
+
 from descant.core.conversation import JsonObject
 from descant.loading.vocabulary_spec import added_token, is_control
 
@@ -27,7 +29,9 @@ def hide_controls(spec: JsonObject, secret: str) -> JsonObject:
     if model.get("unk_token") in names:
         model["unk_token"] = names[model["unk_token"]]
     if "merges" in model:
-        model["merges"] = _as_lines(list(_merges_without(model["merges"], names)))
+        merges = _as_lines(list(_merges_without(model["merges"], names)))
+        # Encoded at once. Any lasting object that was made among these strings would keep a megabyte of their room.
+        model["merges"] = msgspec.Raw(msgspec.json.encode(merges))
     return spec | {"added_tokens": added, "model": model, "post_processor": None}
 
 
