@@ -5,7 +5,6 @@ from enum import StrEnum
 from typing import Annotated
 
 import typer
-from rich.console import Console
 
 from descant.errors import SetupError
 
@@ -33,7 +32,9 @@ def check(
 
     Tells the server's faults from the model's poor choices, and exits with 1 on a fault.
     """
-    # Imported here so that other commands do not pay for aiohttp.
+    # Imported here so that other commands do not pay for aiohttp and rich.
+    from rich.console import Console
+
     from descant.check import report as reports
     from descant.check.run import check_endpoint
 

@@ -6,8 +6,6 @@ from typing import Annotated, NamedTuple
 
 import typer
 from msgspec.structs import replace
-from rich.console import Console
-from rich.table import Table
 
 from descant.core.files import read_text
 from descant.errors import FormatError, ModelError, SetupError
@@ -58,7 +56,7 @@ def formats(
             raise SetupError("--toml prints one declaration: give a MODEL or a format's name")
         if tokenizer is not None:
             raise SetupError("--tokenizer supplies a model's vocabulary: give the MODEL too")
-        Console().print(_catalogue())
+        _print_catalogue()
         return
     format, how = _find(model, tokenizer)
     declaration = format_to_toml(replace(format, models=(), aliases=()))  # those do nothing in a file
@@ -72,14 +70,18 @@ def formats(
     typer.echo(declaration, nl=False)
 
 
-def _catalogue() -> Table:
+def _print_catalogue() -> None:
+    # Imported here so that other commands do not pay for rich.
+    from rich.console import Console
+    from rich.table import Table
+
     table = Table(box=None, pad_edge=False)
     table.add_column("Format", no_wrap=True)
     table.add_column("Models")
     table.add_column("Also named", overflow="fold")
     for name, format in sorted(FORMATS.items()):
         table.add_row(name, ", ".join(format.models), ", ".join(format.aliases))
-    return table
+    Console().print(table)
 
 
 def _find(model: str, tokenizer: str | None) -> _Found:

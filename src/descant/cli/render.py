@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
 
 from descant.core.conversation import Conversation
 from descant.core.files import read_json
@@ -37,7 +36,9 @@ def render(
 
     On a terminal, control tokens are highlighted. The same spelling in a message is text, and is not.
     """
-    # Imported here so that other commands do not pay for Jinja and the tokenizer.
+    # Imported here so that other commands do not pay for rich, Jinja and the tokenizer.
+    from rich.console import Console
+
     from descant.model import Model
 
     conversation = _read_request(request)

@@ -8,8 +8,6 @@ from typing import Annotated, TypeVar
 
 import msgspec
 import typer
-from rich.console import Console
-from rich.progress import track
 
 from descant.core.printable import printable
 from descant.errors import SetupError
@@ -80,6 +78,10 @@ def _read(files: list[Path]) -> list[Entry]:
 
 
 def _with_progress(items: Sequence[T], title: str) -> Iterable[T]:
+    # Imported here so that other commands do not pay for rich.
+    from rich.console import Console
+    from rich.progress import track
+
     console = Console(stderr=True)
     return track(items, title, console=console, transient=True) if console.is_terminal else items
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
+from importlib import import_module
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 T = TypeVar("T")
 
@@ -24,5 +24,6 @@ def insert_missing(connection: sa.Connection, table: sa.Table, rows: Sequence[di
 
 @cache
 def _insert(dialect: str, table: sa.Table) -> sa.Insert:
-    statement = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
-    return statement.on_conflict_do_nothing().execution_options(preserve_rowcount=True)
+    module = import_module(f"sqlalchemy.dialects.{dialect}")  # only the one in use, which the connection has loaded
+    statement: sa.Insert = module.insert(table).on_conflict_do_nothing()
+    return statement.execution_options(preserve_rowcount=True)

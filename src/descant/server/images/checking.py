@@ -8,7 +8,6 @@ import io
 import re
 from functools import lru_cache
 
-import PIL.Image
 import xxhash
 from msgspec.structs import replace
 
@@ -75,6 +74,8 @@ def too_large(image: Image, max_bytes: int) -> RequestError:
 
 def _decoded_type(data: bytes, param: str) -> str:
     """Decode all of an image, since only that shows whether it is whole, and give its media type."""
+    import PIL.Image  # in the thread of the first check, so that a server that gets no images does not hold it
+
     try:
         with PIL.Image.open(io.BytesIO(data), formats=_FORMATS) as picture:
             if picture.width * picture.height > MOST_PIXELS:
@@ -91,6 +92,8 @@ def _decoded_type(data: bytes, param: str) -> str:
 
 @lru_cache(_MOST_CONVERTED)
 def _as_png(data: bytes) -> bytes:
+    import PIL.Image
+
     converted = io.BytesIO()
     with PIL.Image.open(io.BytesIO(data)) as picture:
         picture.save(converted, "PNG", compress_level=1)
