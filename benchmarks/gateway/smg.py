@@ -99,9 +99,9 @@ async def tuned_smg(engine: GrpcEngine) -> AsyncIterator[Server]:
     service.add_VllmEngineServicer_to_server(engine, listener)
     engine_port = listener.add_insecure_port("127.0.0.1:0")
     await listener.start()
-    port = _free_port()
+    port, metrics_port = _two_free_ports()
     url = f"http://127.0.0.1:{port}"
-    process = _launch(engine.folder, port, engine_port)
+    process = _launch(engine.folder, port, metrics_port, engine_port)
     try:
         connector = aiohttp.TCPConnector(limit=0)
         async with aiohttp.ClientSession(connector=connector, headers={"content-type": "application/json"}) as session:
@@ -116,13 +116,13 @@ async def tuned_smg(engine: GrpcEngine) -> AsyncIterator[Server]:
         await listener.stop(0)
 
 
-def _launch(folder: Path, port: int, engine_port: int) -> "subprocess.Popen[bytes]":
+def _launch(folder: Path, port: int, metrics_port: int, engine_port: int) -> "subprocess.Popen[bytes]":
     """It exports no traces unless a flag asks for them, and it inherits no variable that could."""
     options = _TUNING | {
         "--host": "127.0.0.1",
         "--port": port,
         "--prometheus-host": "127.0.0.1",
-        "--prometheus-port": _free_port(),
+        "--prometheus-port": metrics_port,
         "--worker-urls": f"grpc://127.0.0.1:{engine_port}",
         "--backend": "vllm",
         "--model-path": folder,
@@ -143,6 +143,6 @@ async def _is_ready(session: aiohttp.ClientSession, url: str) -> bool:
     return False
 
 
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+def _two_free_ports() -> tuple[int, int]:
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        return first.getsockname()[1], second.getsockname()[1]

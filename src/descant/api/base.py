@@ -1,13 +1,13 @@
 """What every API provides: a request read into a Conversation, and an encoder for its events."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, Literal, Protocol, TypeAlias, TypeVar
 
 from descant.api.framing import SSE, Framing
 from descant.api.seal import Sealer
 from descant.core.conversation import Conversation, JsonObject
-from descant.core.events import Event
+from descant.core.events import Delta, Event
 from descant.core.intake import Intake
 from descant.core.mcp import McpUse
 from descant.core.shortening import Clearing, Compaction
@@ -30,8 +30,12 @@ class Options:
 class Encoder(Protocol):
     """Writes one reply. Each method but `whole` gives the frames to send, and all are called even if none are sent.
 
-    `start` comes first, then any number of `feed` and `heartbeat`, and last `end` or `fail`.
+    `start` comes first, then any number of `feed`, `extend` and `heartbeat`, and last `end` or `fail`.
     """
+
+    @property
+    def extend(self) -> Callable[[Delta], bytes]:
+        """What feeds the first choice one delta, in fewer steps than `feed`."""
 
     def start(self, prompt_ids: Sequence[int]) -> bytes: ...
 

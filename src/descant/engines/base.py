@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
-from typing import Literal, Protocol, runtime_checkable
+from typing import Literal, Protocol, TypeAlias, runtime_checkable
 
 from msgspec import Struct
 
@@ -60,6 +60,10 @@ class Batch(Struct, gc=False):
     prompt_tokens: int = 0  # the engine's count, with the images expanded; needed once, and only beside images
 
 
+# Deals with a batch at once and returns True, or leaves it alone and returns False.
+Offer: TypeAlias = Callable[[Batch], bool]
+
+
 class Forwarded(Struct, frozen=True):
     """An engine's own answer. `read` gives the next piece of its body, or nothing at the end."""
 
@@ -74,6 +78,17 @@ class Forwards(Protocol):
     """An engine that has HTTP routes of its own."""
 
     def forward(self, path: str, body: JsonObject, routing: Routing) -> AbstractAsyncContextManager[Forwarded]: ...
+
+
+@runtime_checkable
+class Offers(Protocol):
+    """An engine that can hand over a batch in the moment that it arrives, without waking its caller."""
+
+    def generate_offering(self, request: EngineRequest, offer: Offer) -> AsyncGenerator[Batch, None]:
+        """Do as `generate` does, but offer each batch that the caller waits for, and yield only those that are left.
+
+        The first batch and the last are never offered.
+        """
 
 
 @runtime_checkable

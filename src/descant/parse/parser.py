@@ -38,6 +38,7 @@ from descant.parse.turn_reader import TurnReader
 
 _NO_MARKS = ParserMarks()
 _TEXT = attrgetter("text")
+_NOTHING = ev.TextDelta("")
 
 
 class Parser:
@@ -139,6 +140,36 @@ class Parser:
             joined = type(joined)("".join(map(_TEXT, deltas)))
         self._out.sent.append(joined)
         return count, [joined]
+
+    def extend_block(self, ids: Sequence[int], longest: int) -> ev.Delta | None:
+        """Read ids if they do nothing but add at most `longest` characters to the open block, and return their delta.
+
+        That is empty if all of it is held back. If they do more, nothing is read and None is returned.
+        """
+        scanner = self._scanner
+        flow = scanner.flow
+        if flow is None:
+            return None
+        joined: ev.Delta = _NOTHING
+        text = ""
+        for token in ids:
+            passage = flow.passages.get(token) or self._find_passage(flow, token)
+            if passage is None:
+                return None
+            delta, flow = passage
+            if delta is not None:
+                joined = delta
+                text += delta.text
+        if len(text) > longest:
+            return None
+        scanner.flow = flow
+        out = self._out
+        out.clock += len(ids)
+        if text:
+            if text is not joined.text:
+                joined = type(joined)(text)
+            out.sent.append(joined)
+        return joined
 
     def opening_of(self, call: ev.CallStart) -> Opening:
         """Find where a call begins in the ids that were fed, so that the model can write it again."""

@@ -3,6 +3,19 @@
 from descant.runner.job import Generation, Job, ReplyInProgress
 from descant.runner.outcome import Outcome, Span
 from descant.runner.runner import Progress, Runner
+from descant.runner.shortcut import Shortcut, WriteNow
 from descant.runner.turn import Step, Turn
 
-__all__ = ["Generation", "Job", "Outcome", "Progress", "ReplyInProgress", "Runner", "Span", "Step", "Turn"]
+__all__ = [
+    "Generation",
+    "Job",
+    "Outcome",
+    "Progress",
+    "ReplyInProgress",
+    "Runner",
+    "Shortcut",
+    "Span",
+    "Step",
+    "Turn",
+    "WriteNow",
+]

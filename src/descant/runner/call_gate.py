@@ -14,6 +14,7 @@ from descant.runner.call_rules import CallRules, Cause, Flaw
 
 LONG_STRING = 200  # characters
 
+_NO_ARGUMENTS = ev.ArgumentsDelta("")
 _UP_TO_LAST_QUOTE = re.compile(r'(?:(?:[^"\\]|\\.)*+")*+')
 
 
@@ -60,9 +61,18 @@ class CallGate:
             return None
         return LONG_STRING - self._string_length
 
+    def extend(self, delta: ev.ArgumentsDelta) -> ev.ArgumentsDelta:
+        """Take more arguments, within `room_before_check`. What is passed on may be empty."""
+        text = delta.text
+        self._arguments.append(text)
+        if self._held:
+            self._measure_string(text)
+            return _NO_ARGUMENTS
+        if self._brace or text[-1] == "}":
+            return ev.ArgumentsDelta(self._without_last_brace(text))
+        return delta
+
     def __call__(self, events: list[ev.Event]) -> list[ev.Event]:
-        if len(events) == 1 and self._lets_by(events[0]):
-            return events
         passed: list[ev.Event] = []
         for event in events:
             if type(event) is ev.ArgumentsDelta:
@@ -81,15 +91,6 @@ class CallGate:
                 return [*passed, ev.Finish("stop")]
         return passed
 
-    def _lets_by(self, event: ev.Event) -> bool:
-        """Take the short way for what most tokens give: more reasoning, more text, or more of a streamed string."""
-        if type(event) is not ev.ArgumentsDelta:
-            return type(event) is ev.ReasoningDelta or type(event) is ev.TextDelta
-        if self._held or self._brace or event.text[-1] == "}":
-            return False
-        self._arguments.append(event.text)
-        return True
-
     def _start_call(self, start: ev.CallStart) -> list[ev.Event]:
         self._start = start
         self._must_be_whole = self._conversation.whole_calls or self._rules.needs_whole_call(start.name)
@@ -103,14 +104,10 @@ class CallGate:
         return self._stream()
 
     def _add_arguments(self, delta: ev.ArgumentsDelta) -> list[ev.Event]:
-        self._arguments.append(delta.text)
-        if not self._held:
-            return self._without_last_brace(delta.text)
-        if self._must_be_whole or self._begins_badly or not self._conversation.streamed:
-            return []
-        self._measure_string(delta.text)
-        if self._string_length <= LONG_STRING:
-            return []
+        passed = self.extend(delta)
+        room = self.room_before_check
+        if room is None or room >= 0:
+            return _deltas(passed.text)
         self._begins_badly = not self._rules.begins_well(self._start.name, "".join(self._arguments))
         return [] if self._begins_badly else self._stream()
 
@@ -125,15 +122,15 @@ class CallGate:
         """Stop holding the call."""
         self._held = False
         self._has_passed_a_call = True
-        return [self._start, *self._without_last_brace("".join(self._arguments))]
+        return [self._start, *_deltas(self._without_last_brace("".join(self._arguments)))]
 
-    def _without_last_brace(self, text: str) -> list[ev.Event]:
+    def _without_last_brace(self, text: str) -> str:
         text = self._brace + text
         self._brace = ""
         if self._conversation.call_checks == "retry" and text.endswith("}"):
             text = text[:-1]
             self._brace = "}"
-        return _deltas(text)
+        return text
 
     def _end_call(self, end: ev.CallEnd) -> list[ev.Event]:
         verdict, flaw = self._judge(end)

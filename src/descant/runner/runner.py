@@ -5,9 +5,9 @@ events of each choice in three loops, one inside the other:
 
     for each generation                 a bad call gets a second try
         for each request to the engine  a turn takes another once Descant has closed its reasoning
-            for each batch of tokens    the only part that a token pays for
+            for each batch of tokens    except those that take the shortcut (shortcut.py)
 
-The three are one generator, since every further generator between the engine and the client costs each token time.
+The three are one generator, since every further generator between the engine and the client costs each batch time.
 """
 
 import asyncio
@@ -22,7 +22,8 @@ from msgspec.structs import replace
 from descant.config.policy import Policy, under_policy
 from descant.core.conversation import Call, CallChecks, Conversation, Message, Sampling
 from descant.core.events import Event
-from descant.engines import Engine, EngineInfo, EngineRequest
+from descant.engines import Batch, Engine, EngineInfo, EngineRequest
+from descant.engines.base import Offers
 from descant.errors import EngineError, RequestError, SetupError
 from descant.model import Model
 from descant.prompt.history.splicing import History
@@ -34,6 +35,7 @@ from descant.runner.job import Generation, Job, ReplyInProgress
 from descant.runner.merging import Turnstile, merged
 from descant.runner.outcome import Outcome
 from descant.runner.sampling import checked_defaults, room_after, settle
+from descant.runner.shortcut import Shortcut
 from descant.runner.steering import Steer, Steering
 from descant.runner.turn import Turn
 
@@ -53,6 +55,7 @@ class Runner:
         _check_markers_are_shown(model, info)
         self.model = model
         self.engine = engine
+        self._offering = engine if isinstance(engine, Offers) else None
         self.info = info
         # A script says what each reply is to be, bad calls included. A second try would use up its next turn.
         usual_checks: CallChecks = "off" if info.ignores_constraints else "retry"
@@ -91,14 +94,19 @@ class Runner:
         """Give the ids of the prompt that `prepare` would write, even of one that is too long."""
         return self.history.render(conversation, scope=scope).token_ids
 
-    def run(self, job: Job) -> AsyncGenerator[Progress, None]:
-        """Stream a job's events. The first item says that the engine has accepted it, and closing stops the engine."""
-        if len(job.replies) == 1:
-            return self._run(job, 0, None)
-        turnstile = Turnstile()
-        return merged([self._run(job, choice, turnstile) for choice in range(len(job.replies))])
+    def run(self, job: Job, shortcut: Shortcut | None = None) -> AsyncGenerator[Progress, None]:
+        """Stream a job's events, but for those that take the shortcut.
 
-    async def _run(self, job: Job, choice: int, turnstile: Turnstile | None) -> AsyncGenerator[Progress, None]:
+        The first item says that the engine has accepted the job, and closing stops the engine.
+        """
+        if len(job.replies) == 1:
+            return self._run(job, 0, None, shortcut)
+        turnstile = Turnstile()
+        return merged([self._run(job, choice, turnstile, None) for choice in range(len(job.replies))])
+
+    async def _run(
+        self, job: Job, choice: int, turnstile: Turnstile | None, shortcut: Shortcut | None
+    ) -> AsyncGenerator[Progress, None]:
         reply = job.replies[choice]
         numbered = reply.numbered
         if reply.generations[0].turn.tokens_left == 0:
@@ -113,7 +121,7 @@ class Runner:
             while turn.outcome is None:
                 if turnstile:
                     await turnstile.pass_through()
-                async with aclosing(self.engine.generate(_request(generation, steer, job))) as batches:
+                async with aclosing(self._batches(_request(generation, steer, job), turn, shortcut)) as batches:
                     await anext(batches, None)
                     yield choice, numbered(events)
                     async for batch in batches:
@@ -141,6 +149,11 @@ class Runner:
             await turnstile.pass_through()
         self._remember(generation, outcome, job.scope)
         yield choice, [*numbered(events), reply.conclude()]
+
+    def _batches(self, request: EngineRequest, turn: Turn, shortcut: Shortcut | None) -> AsyncGenerator[Batch, None]:
+        if shortcut and self._offering:
+            return self._offering.generate_offering(request, shortcut.offer_for(turn))
+        return self.engine.generate(request)
 
     async def _fill_cache(self, job: Job) -> None:
         """Have the engine read a prompt that asks for no tokens. Engines write at least one, which is dropped."""

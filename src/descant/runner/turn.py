@@ -4,8 +4,11 @@
 
 A request pays only for the stages that it needs. A stage ends the turn by passing on a Finish, or by raising
 OutputError if the model has broken a guarantee. Neither leaves the turn: both become its outcome.
+
+Most batches are *plain*: they only lengthen the open block, and no stage has anything to decide. `extend` reads those.
 """
 
+import sys
 import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -93,6 +96,7 @@ class Turn:
         follows_a_call = any(outcome.reply.tool_calls for outcome in earlier)
         self._gate = CallGate(conversation, may_retry=may_retry, follows_a_call=follows_a_call)
         self._repeated_calls = RepeatedCalls(policy.loop_limit or 0)
+        self._has_gate = CallGate.is_needed(conversation)
         self._stages = self._choose_stages()
         self._passed: list[ev.Event] = [] if self._stages else self.parsed
         # These can end a turn, or speak of single tokens. Read one by one, a batch's size cannot change the outcome.
@@ -103,6 +107,8 @@ class Turn:
             or conversation.thinking_budget is not None
             or conversation.sampling.logprobs is not None
         )
+        self._plain_until = 0  # the length of output up to which batches can be plain
+        self._plain_room = 0  # and how many characters they may add
         self._may_retry = may_retry
         self._may_stop_answer = bool(conversation.stop) and conversation.answer_schema is not None
         self._check_cost = CheckCost(conversation, tokens)
@@ -154,6 +160,7 @@ class Turn:
             self.closings += 1
             self.interrupted = False
             self._closing_reasoning = True
+        self._plain_until = 0
         start = len(self.output_ids)
         self._written.append(range(start, start + len(ids)))
         try:
@@ -166,18 +173,37 @@ class Turn:
             return self._token_report.written(ids) + events
         return events
 
+    def extend(self, batch: Batch) -> ev.Delta | None:
+        """Read a plain batch that has no ending, and return its delta, which may be empty. Any other is left unread."""
+        output_ids = self.output_ids
+        length = len(output_ids) + len(batch.ids)
+        if length > self._plain_until:
+            return None
+        delta = self._parser.extend_block(batch.ids, self._plain_room)
+        if delta is None:
+            return None
+        output_ids += batch.ids
+        if batch.cached_tokens or batch.prompt_tokens or self.steps is not None:
+            self._note(batch)
+        if not delta.text:
+            return delta
+        self.parsed.append(delta)
+        if self._stages:
+            if type(delta) is ev.ArgumentsDelta and self._has_gate:
+                self._plain_room -= len(delta.text)
+                delta = self._gate.extend(delta)
+                if not delta.text:
+                    return delta
+            self._passed.append(delta)
+        self._last_release = length
+        return delta
+
     def feed(self, batch: Batch) -> list[ev.Event]:
         """Read what the model has sampled."""
-        if self.steps is not None:
-            self.steps.append(Step(time.monotonic(), batch))
         ending = batch.ending
-        if batch.prompt_tokens:  # of this request to the engine, whose prompt ends with what the turn had by then
-            self._prompt_tokens = batch.prompt_tokens - self._written[-1].stop
-        if batch.cached_tokens:  # a turn that is ended early never sees the engine's last word
-            self._note_cache(batch.cached_tokens)
-        if ending:
-            self._exact &= ending.exact
-            self._note_cache(ending.cached_tokens)
+        if ending is None and (delta := self.extend(batch)) is not None:
+            return [delta] if delta.text else []
+        self._note(batch)
         read_before = len(self.output_ids)
         try:
             if self._token_by_token:
@@ -191,16 +217,43 @@ class Turn:
                 events += self._end(ending.reason)
         except OutputError as fault:
             return self._fail(fault)
+        self._foresee_plain_batches()
         if self._token_report:
             return self._token_report.sampled(batch, len(self.output_ids) - read_before) + events
         return events
+
+    def _note(self, batch: Batch) -> None:
+        """Keep all that a batch says beside its ids."""
+        if self.steps is not None:
+            self.steps.append(Step(time.monotonic(), batch))
+        if batch.prompt_tokens:  # of this request to the engine, whose prompt ends with what the turn had by then
+            self._prompt_tokens = batch.prompt_tokens - self._written[-1].stop
+        if batch.cached_tokens:  # a turn that is ended early never sees the engine's last word
+            self._note_cache(batch.cached_tokens)
+        if batch.ending:
+            self._exact &= batch.ending.exact
+            self._note_cache(batch.ending.cached_tokens)
+
+    def _foresee_plain_batches(self) -> None:
+        conversation = self.conversation
+        if self._parser.in_reasoning:
+            is_watched = conversation.thinking_budget is not None or not conversation.include_reasoning
+        else:
+            is_watched = bool(conversation.stop)
+        speaks_of_tokens = conversation.return_token_ids or conversation.sampling.logprobs is not None
+        if is_watched or speaks_of_tokens or self._loop_limit is not None:
+            self._plain_until = 0
+            return
+        self._plain_until = self._last_release + self._max_held
+        room = self._gate.room_before_check
+        self._plain_room = sys.maxsize if room is None else room
 
     def _choose_stages(self) -> list[_Stage]:
         conversation = self.conversation
         stages: list[_Stage] = []
         if conversation.stop:
             stages.append(StopStrings(conversation.stop))
-        if CallGate.is_needed(conversation):
+        if self._has_gate:
             stages.append(self._gate)
         if self._loop_limit is not None:
             stages.append(self._repeated_calls)

@@ -34,7 +34,11 @@ class StoreOutlet:
         """Do nothing, since it is open already."""
 
     async def write(self, frames: bytes) -> None:
+        self.write_now(frames)
+
+    def write_now(self, frames: bytes) -> bool:
         self._frames += SSE.split(frames)
+        return True
 
     async def is_abandoned(self, seconds: float) -> bool:
         """Write frames to the store for this long. Its answers say whether any replica has cancelled the response."""

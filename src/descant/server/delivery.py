@@ -1,30 +1,31 @@
 """Takes one reply from the runner to an outlet.
 
-Two tasks do that. The pump is the loop that every token passes through. The watcher wakes now and then, to fill a
-silence with a heartbeat and to stop the pump if the client has left or no longer reads.
+Two tasks do that. The pump writes all that does not take the runner's shortcut. The watcher wakes now and then, to fill
+a silence with a heartbeat and to stop the pump if the client has left or no longer reads.
 """
 
 import asyncio
-from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from time import monotonic
 
 from descant.api import Encoder
 from descant.config import Settings
 from descant.errors import DescantError
-from descant.runner import Progress
+from descant.runner import Shortcut
 from descant.server.outlets import Outlet
+from descant.server.rounds import Work
 from descant.server.ticket import Abandoned, Ticket, as_reported
 
 
 class Delivery:
     def __init__(
-        self, ticket: Ticket, prompt_ids: list[int], encoder: Encoder, outlet: Outlet, settings: Settings
+        self, ticket: Ticket, work: Work, encoder: Encoder, outlet: Outlet, settings: Settings, due: list[Shortcut]
     ) -> None:
         self._ticket = ticket
-        self._prompt_ids = prompt_ids
+        self._work = work
         self._encoder = encoder
         self._outlet = outlet
+        self._shortcut = Shortcut(encoder.extend, outlet.write_now, due) if outlet.write_now else None
         self._heartbeat = settings.heartbeat
         self._patience = settings.limits.client_timeout
         self._pumping: asyncio.Task[None] | None = None
@@ -32,10 +33,10 @@ class Delivery:
         self._writes = 0  # that have begun. Counting them is cheaper than reading the clock for each.
         self._writing = False
 
-    async def run(self, progress: AsyncGenerator[Progress, None]) -> None:
+    async def run(self) -> None:
         """Deliver the reply. Every way out tells the outlet how it ended."""
         try:
-            await self._pump_while_watching(progress)
+            await self._pump_while_watching()
             await self._outlet.end()
         except Exception as error:
             await self._fail(as_reported(error))
@@ -50,8 +51,8 @@ class Delivery:
         self._ticket.error = error
         await self._outlet.fail(error)
 
-    async def _pump_while_watching(self, progress: AsyncGenerator[Progress, None]) -> None:
-        self._pumping = asyncio.create_task(self._pump(progress))
+    async def _pump_while_watching(self) -> None:
+        self._pumping = asyncio.create_task(self._pump())
         watching = asyncio.create_task(self._watch())
         try:
             await self._pumping
@@ -65,41 +66,56 @@ class Delivery:
             raise Abandoned("the client left") from None  # how ASGI lets a server say so
         finally:
             watching.cancel()
+            self._close_shortcut()
 
-    async def _pump(self, progress: AsyncGenerator[Progress, None]) -> None:
-        feed = self._encoder.feed
-        write = self._outlet.write
-        ticket = self._ticket
-        async with aclosing(progress):
+    async def _pump(self) -> None:
+        async with aclosing(self._work.run(self._shortcut)) as progress:
             # Nothing is sent until the engine has accepted, so that a refusal can still be an HTTP status.
             accepted = await anext(progress)
             self._writing = True
-            await self._outlet.open(self._prompt_ids)
-            self._writes += 1
-            await write(feed(*accepted))
-            self._writing = False
+            await self._outlet.open(self._work.prompt_ids)
+            opening = self._encoder.feed(*accepted)
+            await self._write(opening)
+            # The shortcut only lengthens a block that has been sent. So, unless this has begun one, it is never first.
+            if not opening:
+                self._open_shortcut()
             async for choice, events in progress:
-                frames = feed(choice, events)
+                frames = self._encoder.feed(choice, events)
                 if frames:
-                    if ticket.first_token_at is None:
-                        ticket.first_token_at = monotonic()
-                    self._writes += 1
-                    self._writing = True
-                    await write(frames)
-                    self._writing = False
+                    if self._ticket.first_token_at is None:
+                        self._ticket.first_token_at = monotonic()
+                    await self._write(frames)
+                    self._open_shortcut()
+
+    async def _write(self, frames: bytes) -> None:
+        self._close_shortcut()
+        self._writes += 1
+        self._writing = True
+        await self._outlet.write(frames)
+        self._writing = False
 
     async def _watch(self) -> None:
         tick = min(self._heartbeat, self._patience) / 4
         writes_seen = 0
         quiet_since = monotonic()
         while not await self._outlet.is_abandoned(tick):
-            if not writes_seen or writes_seen != self._writes:
-                writes_seen = self._writes
+            writes = self._writes + (self._shortcut.writes if self._shortcut else 0)
+            if not writes_seen or writes_seen != writes:
+                writes_seen = writes
                 quiet_since = monotonic()
             quiet = monotonic() - quiet_since
             if self._writing and quiet > self._patience:
                 self.stop(Abandoned("the client stopped reading", code="slow_reader"))
             elif not self._writing and quiet >= self._heartbeat / 2:
                 quiet_since = monotonic()
+                self._close_shortcut()
                 await self._outlet.write(self._encoder.heartbeat())
         self.stop(Abandoned("the client left, or cancelled the response"))
+
+    def _open_shortcut(self) -> None:
+        if self._shortcut:
+            self._shortcut.open()
+
+    def _close_shortcut(self) -> None:
+        if self._shortcut:
+            self._shortcut.close()

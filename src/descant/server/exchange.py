@@ -11,7 +11,10 @@ from descant.api.messages import error_body
 from descant.api.wire import encode, openai_error
 from descant.core.conversation import JsonObject
 from descant.errors import DescantError, EngineError, OutputError
+from descant.runner import WriteNow
 from descant.server.ticket import Abandoned, Ticket
+
+WRITE_NOW = "descant.write_now"  # the key, among a scope's extensions, under which Descant's own server offers it
 
 _STATUS_HEADERS = {
     401: {"www-authenticate": "Bearer"},
@@ -29,6 +32,7 @@ class Exchange:
         if traceparent := _TRACEPARENT.fullmatch(self.request.headers.get("traceparent", "")):
             self.ticket.traceparent = traceparent[0]
         self.headers = {"x-request-id": self.ticket.id, "request-id": self.ticket.id}
+        self.write_now: WriteNow | None = scope.get("extensions", {}).get(WRITE_NOW)
         self._receive = receive
         self._send = send
         self._watching: asyncio.Task[None] | None = None

@@ -7,6 +7,7 @@ from typing import Protocol, TypeAlias
 from descant.api import Encoder
 from descant.core.conversation import JsonObject
 from descant.errors import DescantError, StoreError
+from descant.runner import WriteNow
 from descant.server.exchange import Exchange
 from descant.server.ticket import Abandoned
 
@@ -16,6 +17,10 @@ Keep: TypeAlias = Callable[[], Awaitable[None]]
 
 class Outlet(Protocol):
     """It is opened, written to, and then ended or failed. `fail` may also come first, or after an `end` that raised."""
+
+    @property
+    def write_now(self) -> WriteNow | None:
+        """None under a server that offers only ASGI, where every write must be awaited."""
 
     async def open(self, prompt_ids: Sequence[int]) -> None: ...
 
@@ -50,6 +55,9 @@ class WholeOutlet(_HttpOutlet):
     async def write(self, frames: bytes) -> None:
         """Drop the frames, since the encoder keeps all that they say for the whole reply."""
 
+    def write_now(self, frames: bytes) -> bool:
+        return True
+
     async def end(self) -> None:
         await self._keep()
         await self._exchange.answer(self._encoder.whole())
@@ -71,6 +79,7 @@ class StreamOutlet(_HttpOutlet):
     def __init__(self, exchange: Exchange, encoder: Encoder, keep: Keep) -> None:
         super().__init__(exchange, encoder, keep)
         self.write = exchange.write
+        self.write_now = exchange.write_now
 
     async def open(self, prompt_ids: Sequence[int]) -> None:
         await self._exchange.open_stream()

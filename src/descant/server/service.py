@@ -15,6 +15,7 @@ from descant.config import Settings, flag
 from descant.config.server import check_reloadable
 from descant.core.conversation import Conversation
 from descant.errors import RequestError, ShutdownError
+from descant.runner import Shortcut
 from descant.server.access import Access
 from descant.server.capacity import Capacity
 from descant.server.delivery import Delivery
@@ -60,6 +61,7 @@ class Service:
         self._spans = spans
         self._large = large
         self._deliveries: set[Delivery] = set()
+        self._due: list[Shortcut] = []  # those with frames to write
         self._draining = False
         self._adopt(settings)
 
@@ -127,10 +129,10 @@ class Service:
     async def deliver(self, ticket: Ticket, work: Work, encoder: Encoder, outlet: Outlet) -> None:
         """Do a request's work, and write its reply to an outlet."""
         ticket.encoder = encoder
-        delivery = Delivery(ticket, work.prompt_ids, encoder, outlet, self.settings)
+        delivery = Delivery(ticket, work, encoder, outlet, self.settings, self._due)
         self._deliveries.add(delivery)
         try:
-            await delivery.run(work.run())
+            await delivery.run()
         finally:
             self._deliveries.discard(delivery)
 

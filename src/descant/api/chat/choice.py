@@ -31,12 +31,16 @@ class ChoiceWriter:
         self._logprobs: list[JsonObject] = []
         self._input = CustomInput()
 
+    def extend(self, delta: ev.Delta) -> bytes:
+        self._events.append(delta)
+        if self._write_delta:
+            return self._write_delta(delta.text)
+        return self._delta % encode(delta.text)
+
     def write(self, event: ev.Event) -> bytes:
-        self._events.append(event)
         if isinstance(event, ev.DELTAS):
-            if self._write_delta:
-                return self._write_delta(event.text)
-            return self._delta % encode(event.text)
+            return self.extend(event)
+        self._events.append(event)
         match event:
             case ev.ReasoningStart():
                 return self._open(self._style.reasoning_field)

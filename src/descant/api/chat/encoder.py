@@ -20,6 +20,7 @@ class ChatEncoder:
         self._token_ids = style.token_ids
         self._prompt: JsonObject = {}
         self._choices = [ChoiceWriter(partial(self._chunk, index), style) for index in range(choices)]
+        self.extend = self._choices[0].extend
 
     def start(self, prompt_ids: Sequence[int]) -> bytes:
         if self._token_ids:

@@ -49,6 +49,12 @@ class MessagesEncoder:
             return self._write(events[0])
         return b"".join(map(self._write, events))
 
+    def extend(self, delta: ev.Delta) -> bytes:
+        self._pieces.append(delta.text)
+        if not self._delta:
+            return b""
+        return self._delta % encode(delta.text)
+
     def heartbeat(self) -> bytes:
         return self._frame({"type": "ping"})
 
@@ -66,10 +72,7 @@ class MessagesEncoder:
 
     def _write(self, event: ev.Event) -> bytes:
         if isinstance(event, ev.DELTAS):
-            self._pieces.append(event.text)
-            if not self._delta:
-                return b""
-            return self._delta % encode(event.text)
+            return self.extend(event)
         match event:
             case ev.ReasoningStart():
                 return self._open_thinking()

@@ -47,6 +47,11 @@ class ResponsesEncoder:
             return self._write(events[0])
         return b"".join(map(self._write, events))
 
+    def extend(self, delta: ev.Delta) -> bytes:
+        if self._item is None:
+            return b""
+        return self._item.write(delta.text)
+
     def heartbeat(self) -> bytes:
         """Write a real event, since Codex's idle timer does not see comment lines."""
         return self._frames.write("response.in_progress", response=self._response)
@@ -67,8 +72,8 @@ class ResponsesEncoder:
         return self._response | {"output": self._output} | self._outcome
 
     def _write(self, event: ev.Event) -> bytes:
-        if isinstance(event, ev.DELTAS) and self._item:
-            return self._item.write(event.text)
+        if isinstance(event, ev.DELTAS):
+            return self.extend(event)
         frames = self._frames
         index = len(self._output)
         match event:

@@ -14,6 +14,7 @@ from descant.errors import EngineError
 IMPOSSIBLE = -9999.0
 
 _LINE_BYTES = 64 << 20  # vLLM repeats the whole prompt in one event, and SGLang the whole output
+_LINE_ENDS = tuple(b"\r\n")
 _SSE_FIELDS = (b":", b"event:", b"id:", b"retry:")
 _PING = re.compile(rb"\{\s*\}")  # what some proxies send to keep a connection open
 
@@ -45,9 +46,9 @@ class Reader(ABC):
 
     def feed(self, data: bytes) -> Batch | None:
         """Return all that `data` completes as one batch. Empty `data` ends the stream, which must have finished."""
-        lines = data.replace(b"\r", b"\n").split(b"\n")  # CRLF then leaves an empty line, which means nothing
-        if lines[-1] or self._partial:
-            self._carry_over(lines, more=bool(data))
+        lines = data.splitlines()
+        if self._partial or not data or data[-1] not in _LINE_ENDS:
+            self._carry_over(lines, data)
         try:
             for line in lines:
                 if line:
@@ -95,9 +96,13 @@ class Reader(ABC):
         """An alternative may be one of the rows that pad a model's output layer, which stand for nothing."""
         return self.tokens.pieces[token] if 0 <= token < self._size else b""
 
-    def _carry_over(self, lines: list[bytes], more: bool) -> None:
+    def _carry_over(self, lines: list[bytes], data: bytes) -> None:
         """Complete the first line with what was kept, and keep the last if more of it may come."""
-        rest = lines.pop() if more else b""
+        rest = b""
+        if not data:
+            lines.append(b"")
+        elif data[-1] not in _LINE_ENDS:
+            rest = lines.pop()
         if lines:
             lines[0] = bytes(self._partial) + lines[0]
             self._partial.clear()

@@ -3,7 +3,7 @@
 A request goes to one server of the pool. If that server fails before the first token, another is tried; after the
 first token, a failure is the caller's to report, since tokens cannot be taken back.
 
-This is the hot path. `generate` is the only generator between the socket and the caller, so retries live inside it.
+This is the hot path. One generator stands between the socket and the caller, so retries live inside it.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from functools import partial
 from descant.config.engine import EngineOptions
 from descant.core.conversation import JsonObject, Routing, Sampling
 from descant.core.tokens import TokenTable
-from descant.engines.base import Batch, EngineInfo, EngineRequest, Forwarded
+from descant.engines.base import Batch, EngineInfo, EngineRequest, Forwarded, Offer
 from descant.engines.http.adapter import Adapter
 from descant.engines.http.failures import BusyError, Refusal, StalledError, UnavailableError
 from descant.engines.http.pool import Pool, PoolMember
@@ -53,8 +53,10 @@ class RemoteEngine:
             raise
         return self._pool.info()
 
-    async def generate(self, request: EngineRequest) -> AsyncGenerator[Batch, None]:
-        now = asyncio.get_running_loop().time
+    def generate(self, request: EngineRequest) -> AsyncGenerator[Batch, None]:
+        return self.generate_offering(request, _decline)
+
+    async def generate_offering(self, request: EngineRequest, offer: Offer) -> AsyncGenerator[Batch, None]:
         first_token_timeout = self._options.first_token_timeout
         token_timeout = self._options.token_timeout
         tried: list[PoolMember] = []
@@ -77,14 +79,15 @@ class RemoteEngine:
                     transfer.deadline = math.inf  # a slow caller is not the engine's fault
                     yield Batch([])
                     transfer.allow(first_token_timeout)
-                while batch is None or batch.ending is None:
-                    if batch is not None:
-                        streaming = True
-                        transfer.deadline = math.inf
-                        yield batch
-                        transfer.patience = token_timeout
-                        transfer.deadline = now() + token_timeout
-                    batch = reader.feed(await transfer.read())
+                if batch is None:
+                    batch = await transfer.read_until(reader.feed)
+                read_and_offer = _offering(transfer, reader, offer)
+                while batch.ending is None:
+                    streaming = True
+                    transfer.deadline = math.inf
+                    yield batch
+                    transfer.allow(token_timeout)
+                    batch = await transfer.read_until(read_and_offer)
                 break
             except (Refusal, UnavailableError) as fault:
                 if isinstance(fault, Refusal) and not streaming and (amended := adapter.amend(fault, request)):
@@ -138,6 +141,23 @@ class RemoteEngine:
         if self._pool.has_other(tried):
             return True
         return len(tried) == 1 and not isinstance(error, StalledError) and not error.retry_after
+
+
+def _decline(batch: Batch) -> bool:
+    return False
+
+
+def _offering(transfer: Transfer, reader: Reader, offer: Offer) -> Callable[[bytes], Batch | None]:
+    now = asyncio.get_running_loop().time
+
+    def read_and_offer(data: bytes) -> Batch | None:
+        batch = reader.feed(data)
+        if batch is None or batch.ending is not None or not offer(batch):
+            return batch
+        transfer.deadline = now() + transfer.patience
+        return None
+
+    return read_and_offer
 
 
 async def _early_batch(transfer: Transfer, reader: Reader) -> Batch | None:

@@ -1,18 +1,21 @@
 """One HTTP request and its response, on a connection of their own.
 
-Every token passes through here, so httptools parses straight from the socket and a read is one bare future. A general
-client costs about twice as much. Nothing else of one is wanted: closing the connection is how an engine is told to
-stop, and llama-server breaks connections that are reused.
+Every token passes through here, so httptools parses straight from the socket, and a piece of the body can be dealt with
+in the socket's own callback. A general client costs about twice as much. Nothing else of one is wanted: closing the
+connection is how an engine is told to stop, and llama-server breaks connections that are reused.
 """
 
 import asyncio
 import math
-from typing import cast
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from descant.engines.http.failures import StalledError, UnavailableError
 from descant.errors import EngineError
+
+T = TypeVar("T")
 
 _BACKLOG_BYTES = 32768  # beyond this, what a slow caller has not read stays with the engine
 _FRAMING = (b"content-length", b"transfer-encoding")
@@ -38,7 +41,8 @@ class Transfer(asyncio.Protocol):
         self._transport: asyncio.Transport | None = None
         self._timer: asyncio.TimerHandle | None = None
         self.head: asyncio.Future[None] = self._loop.create_future()  # done once `status` is set, or never can be
-        self._waiter: asyncio.Future[bytes] | None = None
+        self._waiter: asyncio.Future[Any] | None = None
+        self._digest: Callable[[bytes], Any] = bytes
         self._arrival: asyncio.Future[None] | None = None
 
     def allow(self, seconds: float) -> None:
@@ -49,12 +53,16 @@ class Transfer(asyncio.Protocol):
 
     def read(self) -> asyncio.Future[bytes]:
         """Give all of the body that has arrived since the last read, or nothing at its end."""
+        return self.read_until(bytes)
+
+    def read_until(self, digest: Callable[[bytes], T | None]) -> asyncio.Future[T]:
+        """Give `digest` what each read would give, until it has a result. It must have one at the end, or raise.
+
+        No task is woken before that, which is most of what a read costs.
+        """
         waiter = self._waiter = self._loop.create_future()
-        if self._parts or self._parser is None:
-            if self._backlog > _BACKLOG_BYTES and self._transport is not None:
-                self._transport.resume_reading()
-            self._backlog = 0
-            self._deliver()
+        self._digest = digest
+        self._catch_up()
         return waiter
 
     async def readable(self) -> None:
@@ -83,22 +91,50 @@ class Transfer(asyncio.Protocol):
         if not self.head.done():
             self.head.set_result(None)
         self._announce_arrival()
-        self._deliver()
+        self._catch_up()
 
     def _announce_arrival(self) -> None:
         if self._arrival is not None and not self._arrival.done():
             self._arrival.set_result(None)
 
+    def _catch_up(self) -> None:
+        """Give a read that waits what came before it, and the end if that has come."""
+        if self._waiter is not None and self._waiter.cancelled():
+            self._settle(None)
+        if self._waiter is None:
+            return
+        if self._backlog > _BACKLOG_BYTES and self._transport is not None:
+            self._transport.resume_reading()
+        self._backlog = 0
+        if self._parts:
+            self._deliver()
+        if self._waiter is None or self._parser is not None:
+            return
+        if self._error:
+            self._settle(self._error)
+        else:
+            self._deliver()
+
     def _deliver(self) -> None:
+        data = b"".join(self._parts)
+        self._parts.clear()
+        try:
+            result = self._digest(data)
+        except Exception as error:
+            result = error
+        if result is not None:
+            self._settle(result)
+
+    def _settle(self, result: object) -> None:
         waiter = self._waiter
         self._waiter = None
+        self._digest = bytes  # it refers back to this, and the cycle would keep the whole request alive
         if waiter is None or waiter.done():
             return
-        if self._error is not None and not self._parts:
-            waiter.set_exception(self._error)
+        if isinstance(result, Exception):
+            waiter.set_exception(result)
         else:
-            waiter.set_result(b"".join(self._parts))
-            self._parts.clear()
+            waiter.set_result(result)
 
     def _watch(self) -> None:
         left = self.deadline - self._loop.time()
@@ -130,13 +166,15 @@ class Transfer(asyncio.Protocol):
             self.close(UnavailableError("the engine's answer is not HTTP"))
         if not self._parts:
             return
-        if self._waiter is not None:
+        if self._waiter is not None and len(data) < _BACKLOG_BYTES:
             self._deliver()
             return
         self._announce_arrival()
         self._backlog += len(data)
         if self._backlog > _BACKLOG_BYTES and self._transport is not None:
             self._transport.pause_reading()
+        if self._waiter is not None:  # the event loop would read megabytes of this stream before it turns to another
+            self._loop.call_soon(self._catch_up)
 
     def connection_lost(self, exc: Exception | None) -> None:
         if exc is None and self.status and not self._framed:  # such a body ends with its connection

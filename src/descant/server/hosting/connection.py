@@ -1,4 +1,7 @@
-"""What uvicorn's HTTP connection lacks: limits on a client that sends too much or too slowly, and declined upgrades."""
+"""What uvicorn's HTTP connection lacks.
+
+That is limits on a client that sends too much or too slowly, declined upgrades, and a write that is not awaited.
+"""
 
 import asyncio
 from http import HTTPStatus
@@ -6,6 +9,8 @@ from typing import Any
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from descant.server.exchange import WRITE_NOW
 
 MAX_HEAD_BYTES = 1 << 16
 LEAST_PROGRESS_BYTES = 1 << 14  # of an unfinished request, in each `patience`
@@ -45,6 +50,7 @@ class Connection(HttpToolsProtocol):
     def on_message_begin(self) -> None:
         self._receiving = True
         super().on_message_begin()
+        self.scope["extensions"] = {WRITE_NOW: self._write_now}  # type: ignore[dict-item]
 
     def on_headers_complete(self) -> None:
         self._head_bytes = 0
@@ -61,6 +67,14 @@ class Connection(HttpToolsProtocol):
         self._clear_timer()
         if not self.parser.should_upgrade():
             super().on_message_complete()
+
+    def _write_now(self, frames: bytes) -> bool:
+        """Add to a response that has begun without a length, which uvicorn always sends in chunks."""
+        transport = self.transport
+        if transport.is_closing():
+            return False
+        transport.write(b"%x\r\n%b\r\n" % (len(frames), frames))
+        return not self.flow.write_paused
 
     def _parse(self, data: bytes) -> bytes:
         """Parse data, and return what is left to parse.

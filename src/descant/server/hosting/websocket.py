@@ -32,7 +32,7 @@ class WebSocketConnection(WebSocketsSansIOProtocol):
 
     async def run_asgi(self) -> None:
         extensions: dict[str, Any] = self.scope["extensions"]
-        extensions[EXTENSION] = Hosted(self._write_lines, self._stopping)
+        extensions[EXTENSION] = Hosted(self._write_lines, self._stopping, self._write_lines_now)
         await super().run_asgi()
 
     def shutdown(self) -> None:
@@ -54,8 +54,11 @@ class WebSocketConnection(WebSocketsSansIOProtocol):
     async def _write_lines(self, lines: bytes) -> None:
         if self._behind:
             await self.writable.wait()
+        self._write_lines_now(lines)
+
+    def _write_lines_now(self, lines: bytes) -> bool:
         if self.close_sent or self.transport.is_closing():
-            return
+            return False
         pieces = []
         for line in lines.split(b"\n")[:-1]:
             size = len(line)
@@ -66,3 +69,4 @@ class WebSocketConnection(WebSocketsSansIOProtocol):
             else:
                 pieces.append(_LONG_HEAD(_TEXT, 127, size) + line)
         self.transport.write(b"".join(pieces))
+        return not self._behind

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from descant.core.conversation import Conversation
 from descant.core.events import Event
 from descant.core.reply import Reply, collect
-from descant.runner import Job, Progress, Runner
+from descant.runner import Job, Progress, Runner, Shortcut
 from descant.server.ticket import Ticket
 
 InThread: TypeAlias = Callable[[Callable[[], Any]], Awaitable[Any]]
@@ -45,8 +45,8 @@ class Rounds:
         self.ticket.jobs.append(job)
         return job
 
-    def run(self, job: Job) -> AsyncGenerator[Progress, None]:
-        return self._runner.run(job)
+    def run(self, job: Job, shortcut: Shortcut | None = None) -> AsyncGenerator[Progress, None]:
+        return self._runner.run(job, shortcut)
 
     async def ask(self, conversation: Conversation) -> Reply:
         """Run a round that the client does not see."""

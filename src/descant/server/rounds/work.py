@@ -10,7 +10,7 @@ from descant.core import events as ev
 from descant.core.conversation import Conversation
 from descant.core.shortening import Compaction, compacted, open_calls
 from descant.errors import ContextOverflowError
-from descant.runner import Progress
+from descant.runner import Progress, Shortcut
 from descant.server.rounds.clearing import cleared
 from descant.server.rounds.mcp_tools import McpTools
 from descant.server.rounds.rounds import Rounds
@@ -23,7 +23,7 @@ class Work:
     """A request that has passed every check. The first item that `run` yields says that it is accepted."""
 
     prompt_ids: list[int]
-    run: Callable[[], AsyncGenerator[Progress, None]]
+    run: Callable[[Shortcut | None], AsyncGenerator[Progress, None]]  # work of several rounds has no use for it
 
 
 @dataclass(frozen=True)
@@ -43,16 +43,18 @@ async def plan_work(request: Request[Encoder], conversation: Conversation, round
             summariser = Summariser(conversation, compaction.instructions, rounds)
             summariser.check_length(len(prompt_ids))
             rounds.ticket.is_plain = False
-            return Work(prompt_ids, partial(_compact, outset, summariser, compaction, rounds))
+            return Work(prompt_ids, lambda _: _compact(outset, summariser, compaction, rounds))
         if outset.tools:
             if len(prompt_ids) >= rounds.context_length:  # before any approved call is run
                 raise ContextOverflowError(len(prompt_ids), rounds.context_length)
             rounds.ticket.is_plain = False
-            return Work(prompt_ids, partial(_after, outset.news, ToolLoop(conversation, outset.tools, rounds).run))
+            loop = ToolLoop(conversation, outset.tools, rounds)
+            return Work(prompt_ids, lambda _: _after(outset.news, loop.run()))
 
     job = await rounds.prepare(conversation)
-    run = partial(rounds.run, job)
-    return Work(job.prompt.token_ids, partial(_after, outset.news, run) if outset.news else run)
+    if outset.news:
+        return Work(job.prompt.token_ids, lambda shortcut: _after(outset.news, rounds.run(job, shortcut)))
+    return Work(job.prompt.token_ids, partial(rounds.run, job))
 
 
 async def prompt_as_planned(request: Request[Encoder], conversation: Conversation, rounds: Rounds) -> list[int]:
@@ -81,11 +83,9 @@ def _is_due(compaction: Compaction, outset: _Outset, tokens: int, rounds: Rounds
     return tokens > rounds.threshold(compaction.threshold) and not is_under_way
 
 
-async def _after(
-    news: list[ev.Event], run: Callable[[], AsyncGenerator[Progress, None]]
-) -> AsyncGenerator[Progress, None]:
+async def _after(news: list[ev.Event], progress: AsyncGenerator[Progress, None]) -> AsyncGenerator[Progress, None]:
     """The news goes with the first item, so that a refusal can still be an HTTP status."""
-    async with aclosing(run()) as progress:
+    async with aclosing(progress):
         async for choice, events in progress:
             yield choice, news + events
             news = []

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from starlette.types import Message, Receive, Scope, Send
 
+from descant.runner import WriteNow
+
 EXTENSION = "descant.websocket"  # the key of `Hosted` among a scope's extensions
 
 
@@ -16,6 +18,7 @@ class Hosted:
 
     write_lines: Callable[[bytes], Awaitable[None]]
     stopping: asyncio.Event
+    write_lines_now: WriteNow | None = None
 
 
 class Channel:
@@ -24,6 +27,7 @@ class Channel:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         hosted = scope.get("extensions", {}).get(EXTENSION) or Hosted(self._write_each, asyncio.Event())
         self.write = hosted.write_lines
+        self.write_now = hosted.write_lines_now
         self.stopping = hosted.stopping
         self.left = asyncio.Event()
         self._receive = receive

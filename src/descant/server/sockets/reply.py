@@ -35,6 +35,7 @@ class Reply:
         self._create = create
         self._previous_id = create.body.get("previous_response_id")
         self.write = channel.write
+        self.write_now = channel.write_now
         self.is_abandoned = channel.has_left
 
     async def run(self) -> None:
