@@ -9,6 +9,8 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
+from descant.grammar.effort import count_node
+
 # llama.cpp unrolls a counted repeat, and refuses one of 2,000. A greater count is relaxed.
 MAX_COUNT = 1024
 
@@ -92,6 +94,7 @@ NOTHING = Choice(())
 
 def sequence(*parts: Node | str) -> Node:
     """Match the parts one after another. Inner sequences are flattened, and literals that meet are joined."""
+    count_node()
     flat: list[Node] = []
     for part in parts:
         if isinstance(part, str):
@@ -118,6 +121,7 @@ def sequence(*parts: Node | str) -> Node:
 
 def choice(parts: Iterable[Node]) -> Node:
     """Match any one of the parts. Inner choices are flattened, and each option is kept once."""
+    count_node()
     flat: list[Node] = []
     for part in parts:
         flat += options_of(part)

@@ -1,12 +1,17 @@
-"""From a request to what one engine can be made to do about it."""
+"""From a request to what one engine can be made to do about it.
+
+A grammar's nodes take hundreds of times the memory of its schemas. So only a small grammar is made in place. Any other
+is made in a helper process, which sends back its text.
+"""
 
 import json
+import math
 from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
 
-from descant.core.apart import one_allowance
+from descant.core.apart import TooCostlyError, one_allowance
 from descant.core.conversation import Conversation, TurnStart
 from descant.core.tokens import Constraint, Dialect, TokenTable
 from descant.errors import RequestError
@@ -16,17 +21,20 @@ from descant.formats.writer import numbering
 from descant.grammar.caching import sized_cache
 from descant.grammar.calls import first_call, later_call, text_to_calls
 from descant.grammar.demand import Demand, demand_of, demands_anything
+from descant.grammar.effort import TooManyNodesError, at_most_nodes
 from descant.grammar.gbnf import write_gbnf
 from descant.grammar.lark import write_lark
 from descant.grammar.markers import Markers
 from descant.grammar.rules import TooLargeError
 from descant.grammar.turn_grammar import turn_grammar
-from descant.grammar.validation import lark_problem
+from descant.grammar.validation import apart_with_checks, lark_problem, weight_of
 from descant.grammar.xgrammar import write_structural_tag
 
 _WRITERS = {"lark": write_lark, "gbnf": write_gbnf, "structural_tag": write_structural_tag}
 _LONGEST_SOURCE = 2_000_000
 _CACHED_CHARACTERS = 16_000_000
+_LONGEST_IN_PLACE = 32_000  # characters of a demand
+_MOST_NODES_IN_PLACE = 20_000
 _FEW_TOOLS = 128  # a full grammar for many more passes every check, and then overflows llguidance's 65,535 symbols
 
 
@@ -47,8 +55,8 @@ def plan(
     with one_allowance():
         demand = demand_of(conversation)
         try:
-            return _plan(json.dumps(msgspec.to_builtins(demand)), format, start, tokens, dialect)
-        except TooLargeError as error:
+            return _plan(json.dumps(demand, default=msgspec.structs.asdict), format, start, tokens, dialect)
+        except (TooLargeError, TooCostlyError) as error:
             problem = str(error)
         except RecursionError:
             problem = "a schema nests too deeply"
@@ -60,17 +68,29 @@ def plan(
 def _plan(encoded: str, format: Format, start: TurnStart, tokens: TokenTable, dialect: Dialect | None) -> Plan:
     if len(encoded) > _LONGEST_SOURCE:
         raise TooLargeError(f"the schemas are longer than {_LONGEST_SOURCE:,} characters")
+    markers = Markers(format, tokens, sees_controls=dialect == "lark")
+    if _may_be_small(encoded):
+        with suppress(TooManyNodesError), at_most_nodes(_MOST_NODES_IN_PLACE):
+            return _fullest_plan(encoded, format, start, markers, dialect)
+    return apart_with_checks(_fullest_plan, encoded, format, start, markers, dialect)
+
+
+def _may_be_small(encoded: str) -> bool:
+    """A schema with patterns or references has needed a helper already, and its few nodes can make a long text."""
+    return len(encoded) <= _LONGEST_IN_PLACE and math.isfinite(weight_of(json.loads(encoded)))
+
+
+def _fullest_plan(encoded: str, format: Format, start: TurnStart, markers: Markers, dialect: Dialect | None) -> Plan:
     demand = msgspec.convert(json.loads(encoded), Demand)
     if len(demand.tools) <= _FEW_TOOLS:
         with suppress(TooLargeError, RecursionError):
-            return _plan_for(demand, format, start, tokens, dialect, lean=False)
-    return _plan_for(demand, format, start, tokens, dialect, lean=True)
+            return _plan_for(demand, format, start, markers, dialect, lean=False)
+    return _plan_for(demand, format, start, markers, dialect, lean=True)
 
 
 def _plan_for(
-    demand: Demand, format: Format, start: TurnStart, tokens: TokenTable, dialect: Dialect | None, *, lean: bool
+    demand: Demand, format: Format, start: TurnStart, markers: Markers, dialect: Dialect | None, *, lean: bool
 ) -> Plan:
-    markers = Markers(format, tokens, sees_controls=dialect == "lark")
     # Built for every engine, so that all of them refuse what no output could satisfy.
     grammar = turn_grammar(demand, format, start, markers, lean=lean)
     if dialect not in _WRITERS:

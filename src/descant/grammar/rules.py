@@ -81,11 +81,13 @@ class Rules:
             doubtful[rule.number] = None
             for used in _references(self._bodies[rule.number]):
                 users.setdefault(used, []).append(rule.number)
+        # In rounds, so that a long rule is not read again for each one of its parts.
         while doubtful:
-            number, _ = doubtful.popitem()
-            if number not in self._ending and _can_end(self._bodies[number], self._ending):
-                self._ending.add(number)
-                doubtful.update(dict.fromkeys(users.get(number, ())))
+            this_round, doubtful = doubtful, {}
+            for number in reversed(this_round):
+                if number not in self._ending and _can_end(self._bodies[number], self._ending):
+                    self._ending.add(number)
+                    doubtful.update(dict.fromkeys(users.get(number, ())))
 
 
 def _references(node: Node) -> list[int]:

@@ -8,6 +8,7 @@ import math
 import random
 import re
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
@@ -40,6 +41,25 @@ _QUICK_SCHEMA = 32_000
 _QUICK_VALUE = 100_000
 _QUICK_PRODUCT = 100_000_000
 _CACHED_CHARACTERS = 2_000_000  # of schemas; compiled, they take about 25 times as many bytes
+
+_in_helper = ContextVar("in_helper", default=False)
+
+
+def apart_with_checks(function: Callable[..., T], *arguments: Any) -> T:
+    """Call a function in a helper process, which also makes that function's checks and starts no helper of its own."""
+    result: T = apart(_as_helper, function, *arguments)
+    return result
+
+
+def _as_helper(function: Callable[..., T], *arguments: Any) -> T:
+    _in_helper.set(True)
+    return function(*arguments)
+
+
+def _in_a_helper(check: Callable[..., T], *arguments: Any) -> T:
+    if _in_helper.get():
+        return check(*arguments)
+    return apart(check, *arguments)
 
 
 def weight_of(schema: Any) -> float:
@@ -77,7 +97,7 @@ class Validator:
         self._weight = weight_of(schema)
         try:
             self._text = _as_text(schema)
-            problem = self._run(_schema_problem, 0)
+            problem = self._own_problem()
         except (ValueError, RecursionError, TooCostlyError) as error:
             problem = _describe(error)
         if problem:
@@ -97,10 +117,15 @@ class Validator:
         except TooCostlyError as error:
             raise OutputError(f"the model's output cannot be checked against its schema: {error}") from None
 
+    def _own_problem(self) -> str | None:
+        if is_quick(self._weight, 0):
+            return _light_schema_problem(self._text, self._formats)
+        return _in_a_helper(_schema_problem, self._text, self._formats, _compile)
+
     def _run(self, check: Callable[..., T], length: int, *arguments: Any) -> T:
         if is_quick(self._weight, length):
             return check(self._text, self._formats, *arguments)
-        return apart(check, self._text, self._formats, *arguments)
+        return _in_a_helper(check, self._text, self._formats, *arguments)
 
 
 def _as_text(schema: Any) -> str:
@@ -110,9 +135,15 @@ def _as_text(schema: Any) -> str:
     return text
 
 
-def _schema_problem(schema_text: str, formats: bool) -> str | None:
+@sized_cache(_CACHED_CHARACTERS)
+def _light_schema_problem(schema_text: str, formats: bool) -> str | None:
+    """Keep only the verdict. Most tools are never called, and such a schema is soon compiled again."""
+    return _schema_problem(schema_text, formats, _compile_afresh)
+
+
+def _schema_problem(schema_text: str, formats: bool, compile_schema: Callable[[str, bool], object]) -> str | None:
     try:
-        _compile(schema_text, formats)
+        compile_schema(schema_text, formats)
     except (ValueError, RecursionError, jsonschema_rs.ReferencingError) as error:
         return _describe(error)
     return None
@@ -158,6 +189,10 @@ def _is_small_unfolded(schema: Any) -> bool:
 
 @sized_cache(_CACHED_CHARACTERS)
 def _compile(schema_text: str, formats: bool) -> jsonschema_rs.Validator:
+    return _compile_afresh(schema_text, formats)
+
+
+def _compile_afresh(schema_text: str, formats: bool) -> jsonschema_rs.Validator:
     schema = json.loads(schema_text)
     if not isinstance(schema, dict | bool):
         raise ValueError("expected an object")
@@ -229,7 +264,7 @@ def runs_on(definition: str, closer: str) -> bool:
     This asks at the end of a few short inputs. It finds the usual case, a last terminal that matches any text.
     """
     try:
-        return apart(_runs_on, definition, closer)
+        return _in_a_helper(_runs_on, definition, closer)
     except TooCostlyError:
         return True  # the input is then left free, and only checked
 

@@ -7,9 +7,9 @@ _SCHEMAS = ("items", "prefixItems", "anyOf", "oneOf", "allOf", "additionalProper
 
 
 def as_meant(schema: Any) -> Any:
-    """Spell OpenAPI's `nullable`, which many tools use, as JSON Schema does."""
+    """Spell OpenAPI's `nullable`, which many tools use, as JSON Schema does. Only what changes is copied."""
     if isinstance(schema, list):
-        return [as_meant(item) for item in schema]
+        return _unless_same([as_meant(item) for item in schema], schema)
     if not isinstance(schema, dict):
         return schema
     meant = {key: as_meant(value) for key, value in schema.items()}
@@ -17,8 +17,12 @@ def as_meant(schema: Any) -> Any:
         if isinstance(meant.get("type"), str) and meant["type"] != "null":
             meant["type"] = [meant["type"], "null"]
         if isinstance(meant.get("enum"), list) and None not in meant["enum"]:
-            meant["enum"].append(None)
-    return meant
+            meant["enum"] = [*meant["enum"], None]
+    return _unless_same(meant, schema)
+
+
+def _unless_same(copy: Any, original: Any) -> Any:
+    return original if copy == original else copy
 
 
 def types_only(schema: Any) -> Any:
