@@ -5,6 +5,7 @@ one place in that document, and `member` and `item` step to the next. Nothing is
 unclear, the answer allows more types rather than fewer.
 """
 
+import re
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
@@ -26,18 +27,21 @@ _TYPE_NAMES = {name: {name} for name in ANY} | {
 _PYTHON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", dict: "object", list: "array"}
 _IMPLIED_BY = {"properties": "object", "items": "array", "prefixItems": "array"}
 _MAX_DEPTH = 64
+_INDEX = re.compile(r"0|[1-9][0-9]{0,17}")
+_SETS_OF_TYPES: dict[frozenset[str], frozenset[str]] = {}  # so that the options of a union share the few there are
 
 
 class Schema:
     """One place in a schema document. Anything unreadable in it allows every type: reading never fails."""
 
-    __slots__ = ("_node", "_root")
+    __slots__ = ("_known_branches", "_node", "_root")
 
     def __init__(self, node: Any, root: Any = None) -> None:
         self._node = node
         self._root = root
         if root is None:
             self._root = node
+        self._known_branches: list[dict[str, Any]] | None = None
 
     def types(self) -> frozenset[str]:
         """Return the JSON types that a value here may have. `number` always brings `integer` with it."""
@@ -56,7 +60,7 @@ class Schema:
 
     def member(self, key: str) -> "Schema":
         """Return the schema of one member of an object."""
-        nodes = list(self._branches())
+        nodes = self._branches()
         found = [node["properties"][key] for node in nodes if key in _mapping(node.get("properties"))]
         return self._union(found or [node.get("additionalProperties") for node in nodes])
 
@@ -78,9 +82,7 @@ class Schema:
         node = self._root
         for step in reference.split("/")[1:]:
             name = unquote(step).replace("~1", "/").replace("~0", "~")
-            if isinstance(node, list):
-                node = {str(index): item for index, item in enumerate(node)}
-            node = _mapping(node).get(name)
+            node = _child(node, name)
         return node
 
     def _union(self, nodes: list[Any]) -> "Schema":
@@ -89,7 +91,13 @@ class Schema:
             return Schema(options[0], self._root)
         return Schema({"anyOf": options}, self._root)
 
-    def _branches(self) -> Iterator[dict[str, Any]]:
+    def _branches(self) -> list[dict[str, Any]]:
+        """Remembered, since the parser asks for them at every argument and at every item."""
+        if self._known_branches is None:
+            self._known_branches = list(self._find_branches())
+        return self._known_branches
+
+    def _find_branches(self) -> Iterator[dict[str, Any]]:
         """Yield this node and each one that it refers to or combines, once."""
         waiting = [self._node]
         seen = set()
@@ -119,8 +127,8 @@ class Schema:
                 types &= frozenset().union(*(self._types(option, known, depth + 1) for option in options))
         if node.get("nullable") is True:
             types |= {"null"}
-        known[id(node)] = types
-        return types
+        known[id(node)] = _SETS_OF_TYPES.setdefault(types, types)
+        return known[id(node)]
 
 
 def type_of(value: Any) -> str:
@@ -149,6 +157,12 @@ def _declared_types(node: dict[str, Any]) -> frozenset[str]:
     if isinstance(names, str):
         names = [names]
     return frozenset().union(*(_TYPE_NAMES.get(str(name).lower(), ANY) for name in _list(names)))
+
+
+def _child(node: Any, name: str) -> Any:
+    if isinstance(node, list) and _INDEX.fullmatch(name) and int(name) < len(node):
+        return node[int(name)]
+    return _mapping(node).get(name)
 
 
 def _mapping(value: Any) -> dict[str, Any]:

@@ -28,7 +28,7 @@ from descant.parse.phrases import SPACE, ahead, chars, either, exact, field, seq
 from descant.parse.raw_strings import RawString, cut_quote, raw_string_run
 from descant.parse.raw_values import read_raw_value
 from descant.parse.scalars import miswritten_scalar_json, scalar_json, type_of_scalar
-from descant.parse.scanner import Scanner, Sink, Step, finish
+from descant.parse.scanner import Scanner, Sink, Step
 from descant.parse.strings import quoted_run, read_quoted
 
 _QUOTES = ('"""', "'''", '"', "'")
@@ -42,6 +42,8 @@ _BARE_KEY = Alternatives.of(BARE_KEY)
 _UNPACKED = Alternatives.of(spaced(exact("**"), exact("{"), ahead(QUOTE)))
 _LAST_KEY = re.compile(r'"([^"]*)"\s*:\s*$')
 _LONGEST_KEY = 200
+_REST = TextUntil([])
+_PORTION = 1000  # characters
 _NO_MARKS = ParserMarks()
 _NO_BOUNDARY = Boundary()
 _NO_SCHEMA = Schema(None)
@@ -298,8 +300,8 @@ class LiteralReader:
             self._repairs.add(opener.detail)
         run = self._dialect.raw_string
         copy = RawString(self._scanner, run, self._schema, self._sink, self._repairs).copy
-        typed = partial(typed_json, dialect=PYTHON, repairs=self._repairs)
-        return (yield from read_raw_value(self._scanner, run, types, typed, self._sink, copy))
+        gather = partial(UnquotedValue, dialect=PYTHON, repairs=self._repairs)
+        return (yield from read_raw_value(self._scanner, run, types, gather, self._sink, copy))
 
     def _note_in_string(self, repair: Repair) -> None:
         self._repair_unless_in("python", repair=repair)
@@ -310,33 +312,97 @@ class LiteralReader:
             self._repairs.add(repair)
 
 
-def typed_json(text: str, types: frozenset[str], *, dialect: Dialect, repairs: set[Repair]) -> str | None:
-    """Write unquoted text as JSON of one of the types other than string, and return None if it is of none."""
-    word = text.strip()
-    container = _CONTAINER_TYPES.get(word[:1])
-    if container:
-        written = whole_json(word, dialect) if container in types else None
-        if written and without_lone_escapes(word) != word:  # the only repair in there that loses something
-            repairs.add("escape")
+class UnquotedValue:
+    """A value that may be of a type other than string.
+
+    A container is rewritten a portion at a time while it arrives, so that its last token costs no more than another.
+    """
+
+    def __init__(self, types: frozenset[str], *, dialect: Dialect, repairs: set[Repair]) -> None:
+        self._types = types
+        self._dialect = dialect
+        self._repairs = repairs
+        self._portions: list[str] = []
+        self._unread = ""
+        self._opener = ""  # the first character after any whitespace
+        self._container: WholeJson | None = None
+
+    def add(self, text: str) -> None:
+        self._unread += text
+        if len(self._unread) >= _PORTION:
+            self._read_portion()
+
+    def text(self) -> str:
+        return "".join(self._portions) + self._unread
+
+    def typed_json(self) -> str | None:
+        self._read_portion()
+        if not self._container:
+            return self._as_scalar(self.text().strip())
+        written = self._container.finish()
+        if written and _has_lone_escape(self.text()):  # the only repair in there that loses something
+            self._repairs.add("escape")
         return written
-    scalar = scalar_json(word)
-    if scalar:
-        return scalar if type_of_scalar(scalar) in types else None
-    mended = miswritten_scalar_json(word, types)
-    if mended:
-        repairs.add("literal")
-    return mended
+
+    def _read_portion(self) -> None:
+        portion, self._unread = self._unread, ""
+        self._portions.append(portion)
+        if not self._opener:
+            portion = portion.lstrip()
+            self._opener = portion[:1]
+            if _CONTAINER_TYPES.get(self._opener) in self._types:
+                self._container = WholeJson(self._dialect)
+        if self._container:
+            self._container.feed(portion)
+
+    def _as_scalar(self, word: str) -> str | None:
+        scalar = scalar_json(word)
+        if scalar:
+            return scalar if type_of_scalar(scalar) in self._types else None
+        mended = miswritten_scalar_json(word, self._types)
+        if mended:
+            self._repairs.add("literal")
+        return mended
+
+
+def _has_lone_escape(text: str) -> bool:
+    plain = text.replace("\\\\", "__")  # each escaped backslash would cost a call
+    return without_lone_escapes(plain) != plain
+
+
+class WholeJson:
+    """Rewrites a text that comes in portions as JSON."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self._scanner = Scanner()
+        self._pieces: list[str] = []  # of the latest portion
+        self._written: list[str] = []
+        self._is_one_value = False
+        self._reading = self._read(dialect)
+
+    def feed(self, portion: str) -> None:
+        self._scanner.push(portion)
+        next(self._reading, None)
+        self._written.append("".join(self._pieces))
+        self._pieces.clear()
+
+    def finish(self) -> str | None:
+        """Give the JSON, or None if the text was not exactly one value."""
+        self.feed(STOP)
+        if not self._is_one_value:
+            return None
+        return "".join(self._written).strip()
+
+    def _read(self, dialect: Dialect) -> Step[None]:
+        reader = LiteralReader(self._scanner, dialect, Sink(self._pieces.append), set())
+        outcome = yield from reader.value()
+        rest: list[str] = []
+        yield from self._scanner.copy(_REST, Sink(rest.append))
+        self._is_one_value = outcome.whole and not "".join(rest).strip()
 
 
 def whole_json(text: str, dialect: Dialect) -> str | None:
     """Write text as JSON if it is exactly one value, and return None if it is not."""
-    scanner = Scanner(text=text + STOP)
-    pieces: list[str] = []
-    reader = LiteralReader(scanner, dialect, Sink(pieces.append), set())
-    outcome = finish(reader.value())
-    if not outcome.whole:
-        return None
-    _, next_char = finish(scanner.skip_space())
-    if next_char != STOP:
-        return None
-    return "".join(pieces).strip()
+    rewriting = WholeJson(dialect)
+    rewriting.feed(text)
+    return rewriting.finish()

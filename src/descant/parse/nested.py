@@ -10,7 +10,7 @@ from descant.core.surrogates import SURROGATES
 from descant.formats import CallSpelling
 from descant.formats.patterns import split
 from descant.parse.boundary import Boundary
-from descant.parse.bracketed import BROKEN, JSON, Outcome, typed_json
+from descant.parse.bracketed import BROKEN, JSON, Outcome, UnquotedValue
 from descant.parse.choices import Alternatives, Kind, Option, TextUntil
 from descant.parse.loose import any_of, loosely, markers_in
 from descant.parse.marks import ParserMarks
@@ -68,7 +68,7 @@ class NestedReader:
         self, scanner: Scanner, phrases: NestedPhrases, schema: Schema, sink: Sink, repairs: set[Repair]
     ) -> None:
         self._scanner, self._phrases, self._sink = scanner, phrases, sink
-        self._typed = partial(typed_json, dialect=JSON, repairs=repairs)
+        self._gather = partial(UnquotedValue, dialect=JSON, repairs=repairs)
         self._open = [_Element("", schema, "}")]
 
     def read(self) -> Step[Outcome]:
@@ -108,7 +108,7 @@ class NestedReader:
             write("[" if is_list else "{")
             return True
         copy = partial(self._copy, key)
-        return (yield from read_raw_value(self._scanner, self._phrases.value, types, self._typed, self._sink, copy))
+        return (yield from read_raw_value(self._scanner, self._phrases.value, types, self._gather, self._sink, copy))
 
     def _copy(self, key: str, sink: Sink) -> Step[bool]:
         while True:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import lru_cache
 from json.encoder import encode_basestring
+from typing import Protocol
 
 from descant.core.schema import STRING
 from descant.parse.choices import Alternatives, Kind, Option, TextUntil
@@ -14,30 +15,37 @@ _WORDS = one_of(map(exact, ("null", "None", "true", "True", "false", "False")))
 _NUMBER = seq(chars(r"\-0-9"), chars(r"\-+.0-9eE", 0, 1024))
 
 
+class Gathering(Protocol):
+    """A value's text, held until its end shows its type."""
+
+    def add(self, text: str) -> None: ...
+
+    def text(self) -> str: ...
+
+    def typed_json(self) -> str | None:
+        """Give the whole value as JSON, if it is of one of its types other than string."""
+
+
 def read_raw_value(
     scanner: Scanner,
     run: TextUntil,
     types: frozenset[str],
-    typed: Callable[[str, frozenset[str]], str | None],
+    gather: Callable[[frozenset[str]], Gathering],
     sink: Sink,
     copy: Callable[[Sink], Step[bool]],
 ) -> Step[bool]:
-    """Write one value as JSON. `copy` reads its text as `run`, and says whether the value was closed.
-
-    `typed` gives the JSON for a text that is of one of the types other than string.
-    """
+    """Write one value as JSON. `copy` reads its text as `run`, and says whether the value was closed."""
     if types == STRING or ("string" in types and not (yield from _may_be_typed(scanner, run, types))):
         sink.write('"')
         if closed := (yield from copy(escaping(sink))):
             sink.write('"')
         return closed
-    pieces: list[str] = []
-    closed = yield from copy(Sink(pieces.append))
-    text = "".join(pieces)
+    value = gather(types)
+    closed = yield from copy(Sink(value.add))
     if closed:
-        sink.write(typed(text, types) or encode_basestring(text))
+        sink.write(value.typed_json() or encode_basestring(value.text()))
     else:
-        sink.write(encode_basestring(text)[:-1])
+        sink.write(encode_basestring(value.text())[:-1])
     return closed
 
 

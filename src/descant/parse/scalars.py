@@ -4,7 +4,7 @@ import re
 
 _WORDS = {"true": "true", "false": "false", "null": "null", "True": "true", "False": "false", "None": "null"}
 _TYPES = {"true": "boolean", "false": "boolean", "null": "null"}
-_NUMBER = re.compile(r"(?:(-)|\+)?(?=\.?[0-9])(0|[1-9](?:_?[0-9])*)?(?:\.([0-9]*))?([eE][-+]?[0-9]+)?")
+_NUMBER = re.compile(r"(?:(-)|\+)?(?=\.?[0-9])(0|[1-9][0-9]*(?:_[0-9]+)*)?(?:\.([0-9]*))?([eE][-+]?[0-9]+)?")
 _LEADING_ZEROS = re.compile(r"^([-+]?)0+(?=[0-9])")
 
 

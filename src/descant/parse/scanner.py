@@ -153,13 +153,3 @@ class Scanner:
             self.position -= len(consumed)
         else:
             self.text, self.position = consumed + self.text[self.position :], 0
-
-
-def finish(step: Step[T]) -> T:
-    """Run a reader whose scanner already holds the end of the text, so that it never waits."""
-    try:
-        next(step)
-    except StopIteration as stop:
-        result: T = stop.value
-        return result
-    raise AssertionError("a reader waited for text after the end")

@@ -15,7 +15,7 @@ from descant.parse.marks import ParserMarks
 from descant.parse.phrases import END, NOTHING, SPACE, Phrase, ahead, chars, either, exact, field, maybe, one_of, seq
 from descant.parse.slips import slips, tags_in
 
-_MOST_KEYS = 64  # beyond this, compiling a tool's own phrases would hold up other replies
+MOST_KEYS = 64  # beyond this, compiling a tool's own phrases would hold up other replies
 _ANY_CLOSING_TAG = seq(exact("</"), chars(rf"^\s<>{STOP}{TRUNCATED}", 1, 48), exact(">"))
 _ATTRIBUTES = chars(f"^<>{SURROGATES}", 0, 200)
 _SHORT_TEXT = chars(f"^<{SURROGATES}", 0, 200)
@@ -43,7 +43,7 @@ class TagPhrases:
 
     def _openers_of(self, keys: tuple[str, ...], *, slipped: bool) -> Alternatives:
         """Match the opener of one of these keys, whatever characters it holds. The first key that fits is taken."""
-        key = field("key", one_of(map(exact, keys[:_MOST_KEYS])))
+        key = field("key", one_of(map(exact, keys[:MOST_KEYS])))
         options = [Option(Kind.ARGUMENT, tag.opener_of(key), tag) for tag in self._tags]
         options += [Option(Kind.SLIP, tag.quoted_opener_of(key), tag) for tag in self._tags]
         if slipped:

@@ -4,17 +4,19 @@ Nothing tells a tag in a value from markup but what stands around it, and the ke
 slip explains the output in one way, it is mended. Where it leaves two readings, the call is invalid.
 """
 
-from functools import partial
+from functools import cached_property, partial
 from json.encoder import encode_basestring
 
 from descant.core.events import Repair
 from descant.core.schema import ANY, STRING, Schema
-from descant.parse.bracketed import BROKEN, SPOILER, Outcome, typed_json
+from descant.parse.bracketed import BROKEN, SPOILER, Outcome, UnquotedValue
 from descant.parse.choices import Found, Kind, TextUntil
 from descant.parse.raw_values import read_raw_value
 from descant.parse.scanner import Scanner, Sink, Step
 from descant.parse.slips import is_misspelling
-from descant.parse.tag_phrases import Tag, TagPhrases
+from descant.parse.tag_phrases import MOST_KEYS, Tag, TagPhrases
+
+_LONGEST_KEY = 400  # a phrase nests a group for each character, and `re` cannot compile many more
 
 
 class TagReader:
@@ -61,12 +63,18 @@ class TagReader:
             else:
                 return (yield from self._declared_opener(slipped=False)) or found
 
+    @cached_property
+    def _keys(self) -> tuple[str, ...]:
+        """The declared keys that can be looked for, shortest first."""
+        keys = self._schema.keys()
+        return tuple(sorted((key for key in keys if len(key) <= _LONGEST_KEY), key=len))
+
     def _declared_opener(self, *, slipped: bool) -> Step[Found | None]:
         """Look for the opener of a declared key that is still to come, if it can only be that of one key."""
-        keys = tuple(sorted(self._schema.keys(), key=len))
+        keys = self._keys
         if not keys:
             return None
-        longest = yield from self._scanner.peek(self._phrases.openers_of(keys[::-1], slipped=slipped))
+        longest = yield from self._scanner.peek(self._phrases.openers_of(keys[-MOST_KEYS:][::-1], slipped=slipped))
         if longest is None or longest.kind is Kind.ARGUMENT:
             return longest
         if longest["key"] in self._seen:
@@ -99,8 +107,8 @@ class TagReader:
             types = ANY - STRING
         else:
             types = self._schema.member(opener["key"]).types()
-        typed = partial(typed_json, dialect=tag.dialect, repairs=self._repairs)
-        return (yield from read_raw_value(scanner, run, types, typed, self._sink, partial(self._copy, opener, run)))
+        gather = partial(UnquotedValue, dialect=tag.dialect, repairs=self._repairs)
+        return (yield from read_raw_value(scanner, run, types, gather, self._sink, partial(self._copy, opener, run)))
 
     def _copy(self, opener: Found, run: TextUntil, sink: Sink) -> Step[bool]:
         """Copy a value's text, and say whether it was closed."""
