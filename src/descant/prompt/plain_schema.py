@@ -6,6 +6,8 @@ object wherever a schema belongs. What is recursive or too deep becomes `{}`, wh
 """
 
 import json
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -47,10 +49,8 @@ class Simplifier:
             if options:
                 own[keyword] = [self.plain(option, enclosing) for option in options]
 
-        inherited: JsonObject = {}
-        for base in (self._target(node), *listed(node, "allOf")):
-            inherited = _merge(inherited, self.plain(base, enclosing))
-        return _members_or_options(_merge(inherited, own))
+        bases = (self.plain(base, enclosing) for base in (self._target(node), *listed(node, "allOf")))
+        return _members_or_options(_merge(chain(bases, [own])))
 
     def _target(self, node: JsonObject) -> Any:
         """Return what a node refers to, or None if it has no reference or the schema has grown too much."""
@@ -80,13 +80,20 @@ def listed(node: JsonObject, key: str) -> list[Any]:
     return []
 
 
-def _merge(base: JsonObject, extra: JsonObject) -> JsonObject:
-    if not base:
-        return extra
-    merged = base | extra
-    merged["required"] = listed(base, "required") + listed(extra, "required")
-    if "properties" in merged:
-        merged["properties"] = base.get("properties", {}) | extra.get("properties", {})
+def _merge(parts: Iterable[JsonObject]) -> JsonObject:
+    """Join the members and the required keys of all the parts. For any other keyword, the last part wins."""
+    merged: JsonObject = {}
+    required: list[Any] = []
+    properties: JsonObject = {}
+    for part in parts:
+        is_first = not merged
+        merged |= part
+        required += listed(part, "required")
+        properties |= part.get("properties", {})
+        if not is_first:
+            merged["required"] = required
+    if properties:
+        merged["properties"] = properties
     return merged
 
 
