@@ -96,7 +96,8 @@ class Model:
     ) -> Prompt:
         """Write the prompt for messages and tools in Chat Completions shape."""
         conversation = _conversation(messages, tools, thinking, reasoning_effort, chat_template_kwargs)
-        return self.renderer.render(replace_fields(conversation, continue_final_message=continue_final_message))
+        conversation = replace_fields(conversation, continue_final_message=continue_final_message)
+        return self.renderer.render(conversation).unpacked()
 
     def rollout(
         self,

@@ -38,7 +38,7 @@ class Rollout:
         self._conversation = renderer.with_images_fitted(scrub(conversation))
         prompt = renderer.render(self._conversation)
         self.prompt_length = len(prompt.token_ids)  # of the first prompt, which trainers keep apart
-        self._ids = prompt.token_ids
+        self._ids = prompt.token_ids.as_list()
         self._mask = [0] * len(self._ids)
         self._logprobs: list[float] | None = [0.0] * len(self._ids)
         self._start = prompt.start

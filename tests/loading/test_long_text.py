@@ -45,7 +45,6 @@ def small_model_spec():
 @pytest.fixture
 def small_portions(monkeypatch):
     monkeypatch.setattr(long_text, "PORTION", 300)
-    monkeypatch.setattr(long_text, "_LONG_LIST", 1000)
 
 
 def sizes_encoded(vocabulary, monkeypatch):

@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import tokenizers
 
+from descant.core.packed_ids import PackedIds
 from descant.errors import ModelError
 from descant.loading.vocabulary import Marker, Vocabulary
-from descant.loading.vocabulary_cache import EncodingCache, Stretch
+from descant.loading.vocabulary_cache import EncodingCache
 from descant.loading.vocabulary_spec import (
     SPACE,
     added_token,
@@ -134,32 +135,22 @@ def test_what_is_no_tokenizer_is_a_model_error(text):
         Vocabulary(text)
 
 
-def test_a_further_turn_encodes_only_what_is_new_to_its_scope(monkeypatch):
-    vocabulary, encoded = Vocabulary(tiny_spec(added_token("<y>", 300))), []
-    encode = vocabulary._encode_plain
-    monkeypatch.setattr(vocabulary, "_encode_plain", lambda texts: encoded.append(len(texts)) or encode(texts))
-    vocabulary.encode_parts(["a", 300, "b"], "key 1")
-    vocabulary.encode_parts(["a", 300, "b", 300, "ab"], "key 1")
-    vocabulary.encode_parts(["a", 300, "b", 300, "ab"], "key 2")
-    assert encoded == [2, 1, 3]
-
-
 def test_the_cache_keeps_to_its_limit():
-    vocabulary = Vocabulary(tiny_spec(), cache_bytes=100_000)
+    cache = EncodingCache(100_000)
     tracemalloc.start()
     for number in range(300):
-        vocabulary.encode_parts([f"{number}" + "a" * 1000])
+        cache.add({number.to_bytes(32): PackedIds.of([7] * 1000)})
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert 50_000 < held < 150_000
 
 
 def test_the_cache_drops_what_was_used_longest_ago():
-    cache, (a, b, c, huge) = EncodingCache(3000), (Stretch("", "", text * 1000, "") for text in ("a", "b", "c", "huge"))
-    cache.add({a: [1], b: [2]})
-    cache.find([a])
-    cache.add({c: [3], huge: [4]})
-    assert cache.find([a, b, c, huge]) == {a: [1], c: [3]}
+    cache, ids = EncodingCache(3000), PackedIds.of([7] * 500)
+    cache.add({b"a": ids, b"b": ids})
+    cache.find([b"a"])
+    cache.add({b"c": ids, b"huge": ids + ids + ids})
+    assert list(cache.find([b"a", b"b", b"c", b"huge"])) == [b"a", b"c"]
 
 
 def test_threads_share_a_vocabulary():

@@ -6,9 +6,10 @@ import msgspec
 
 from descant.core.conversation import JsonObject
 from descant.core.events import Logprob
+from descant.core.packed_ids import encode_with_ids
 from descant.errors import DescantError
 
-encode = msgspec.json.encode
+encode = encode_with_ids
 
 _OPENAI_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 

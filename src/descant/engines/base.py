@@ -1,6 +1,6 @@
 """The one interface that every engine stands behind: token ids in, token ids out."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Literal, Protocol, TypeAlias, runtime_checkable
 
@@ -30,7 +30,7 @@ class EngineInfo(Struct, frozen=True):
 class EngineRequest(Struct, frozen=True):
     """One completion to make. `sampling.max_tokens` is always set. Requests of one `affinity` share a prefix."""
 
-    prompt_ids: list[int]
+    prompt_ids: Sequence[int]  # a list, unless the engine is one of Descant's own
     sampling: Sampling
     constraint: Constraint | None = None
     affinity: int = 0
@@ -64,6 +64,10 @@ class Batch(Struct, gc=False):
 Offer: TypeAlias = Callable[[Batch], bool]
 
 
+def decline(batch: Batch) -> bool:
+    return False
+
+
 class Forwarded(Struct, frozen=True):
     """An engine's own answer. `read` gives the next piece of its body, or nothing at the end."""
 
@@ -87,7 +91,7 @@ class Offers(Protocol):
     def generate_offering(self, request: EngineRequest, offer: Offer) -> AsyncGenerator[Batch, None]:
         """Do as `generate` does, but offer each batch that the caller waits for, and yield only those that are left.
 
-        The first batch and the last are never offered.
+        The first batch and the last are never offered. The prompt's ids may be packed.
         """
 
 

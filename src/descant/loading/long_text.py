@@ -6,82 +6,99 @@ same token as the text so far. So no token spans the cut, and the ids are those 
 """
 
 import re
-from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from msgspec import Struct
+
+from descant.core.packed_ids import PackedIds
 from descant.errors import RequestError
 from descant.loading.encoders import Encoder
-from descant.loading.vocabulary_cache import Ids
 
 PORTION = 1 << 15  # characters
 LONGEST_RUN = 2_000_000  # characters that cannot be cut
 _OVERLAP = 256
 _MOST_TRIES = 16
-_LONG_LIST = 300_000
 # A separator after a letter or a digit.
 _WORD_END = re.compile(r"(?<=[^\W\d_])[ \n\",，。、]|(?<=\d)[ ,]")
 
 
-def encode_in_portions(texts: list[str], encode: Encoder) -> Iterator[Ids]:
-    """Yield the ids of each text."""
-    batch: list[str] = []
+class Stretch(Struct, frozen=True, gc=False, cache_hash=True):
+    """Text between control tokens. `opener` and `closer` are empty, or spell a token that stands in for one."""
+
+    opener: str
+    text: str
+    closer: str
+
+    def spelled(self, start: int = 0, end: int | None = None) -> str:
+        """Give a slice of the text, with the stand-ins that it touches."""
+        opener = self.opener if start == 0 else ""
+        closer = self.closer if end is None else ""
+        return f"{opener}{self.text[start:end]}{closer}"
+
+
+def encode_in_portions(stretches: Iterable[Stretch], encode: Encoder) -> Iterator[PackedIds]:
+    """Yield the ids of each stretch's text."""
+    for batch in _batches(stretches):
+        if len(batch[0].text) > PORTION:
+            yield PackedIds.joined(_encode_long(batch[0], encode))
+            continue
+        encoded = encode([stretch.spelled() for stretch in batch])
+        for stretch, ids in zip(batch, encoded, strict=True):
+            yield _packed(ids, before=bool(stretch.opener), after=bool(stretch.closer))
+
+
+def _packed(ids: list[int], *, before: int, after: int) -> PackedIds:
+    """Pack ids, without so many at either end."""
+    del ids[:before]
+    del ids[len(ids) - after :]
+    return PackedIds.of(ids)
+
+
+def _batches(stretches: Iterable[Stretch]) -> Iterator[list[Stretch]]:
+    """Gather up to a portion of text at a time. A stretch that is longer stands alone."""
+    batch: list[Stretch] = []
     size = 0
-    for text in texts:
-        if batch and size + len(text) > PORTION:
-            yield from _encode_batch(batch, encode)
+    for stretch in stretches:
+        length = len(stretch.opener) + len(stretch.text)
+        if batch and size + length > PORTION:
+            yield batch
             batch = []
             size = 0
-        batch.append(text)
-        size += len(text)
-    yield from _encode_batch(batch, encode)
+        batch.append(stretch)
+        size += length
+    if batch:
+        yield batch
 
 
-def as_list(ids: Ids) -> list[int]:
-    """Convert without holding the GIL for long. A very long list shares its numbers, which saves 32 bytes on each."""
-    if len(ids) <= _LONG_LIST:
-        return ids.tolist()
-    numbers: dict[int, int] = {}
-    listed: list[int] = []
-    for start in range(0, len(ids), PORTION):
-        portion = ids[start : start + PORTION].tolist()
-        listed += map(numbers.setdefault, portion, portion)
-    return listed
-
-
-def _encode_batch(texts: list[str], encode: Encoder) -> list[Ids]:
-    if len(texts) == 1 and len(texts[0]) > PORTION:
-        return [_encode_long(texts[0], encode)]
-    return [array("I", ids) for ids in encode(texts)]
-
-
-def _encode_long(text: str, encode: Encoder) -> Ids:
-    ids = array("I")
+def _encode_long(stretch: Stretch, encode: Encoder) -> Iterator[PackedIds]:
     start = 0
-    known = 0  # how many tokens at the start of the next portion are the copy's
+    before = int(bool(stretch.opener))  # how many tokens at the start of the next portion are not its own
     while True:
-        portion, cut, known_next = _next_portion(text, start, encode)
-        ids.fromlist(portion[known:])
-        if cut == len(text):
-            return ids
+        portion, cut, in_copy = _next_portion(stretch, start, encode)
+        if cut == len(stretch.text):
+            yield _packed(portion, before=before, after=bool(stretch.closer))
+            return
+        yield _packed(portion, before=before, after=0)
         start = cut - _OVERLAP
-        known = known_next
+        before = in_copy
 
 
-def _next_portion(text: str, start: int, encode: Encoder) -> tuple[list[int], int, int]:
+def _next_portion(stretch: Stretch, start: int, encode: Encoder) -> tuple[list[int], int, int]:
     """Return the ids from `start` to the next cut, the cut's place, and the number of tokens in the copy before it."""
+    text = stretch.text
     length = PORTION
     for _ in range(_MOST_TRIES):
         cut = _next_word_end(text, start + length, start + LONGEST_RUN)
-        if cut is None:
+        if cut is None or cut + _OVERLAP > len(text):  # the closer could change the tokens that near to it
             break
         copy = text[cut - _OVERLAP : cut]
-        portion, alone, followed = encode([text[start:cut], copy, copy + text[cut : cut + _OVERLAP]])
+        portion, alone, followed = encode([stretch.spelled(start, cut), copy, copy + text[cut : cut + _OVERLAP]])
         if portion[-1:] == alone[-1:] and followed[: len(alone)] == alone:
             return portion, cut, len(alone)
         length = cut - start + 1
     if len(text) - start > LONGEST_RUN:
         raise RequestError(f"the prompt has over {LONGEST_RUN:,} characters in a row in which no word ends")
-    return encode([text[start:]])[0], len(text), 0
+    return encode([stretch.spelled(start)])[0], len(text), 0
 
 
 def _next_word_end(text: str, start: int, end: int) -> int | None:

@@ -2,27 +2,26 @@
 
 Plain text goes through a copy of the tokenizer in which every control token has a secret name and no merge leads to
 one, so no text can reach them. Each stretch of text between two control tokens is encoded alone, which is what the
-ordinary tokenizer does too, and can therefore be cached. Where a tokenizer treats text beside a token differently from
+ordinary tokenizer does too. Where a tokenizer treats text beside a token differently from
 text at an end of the input, a stand-in token takes the neighbour's place and is then cut off.
 """
 
 import json
 import re
 import secrets
-import weakref
-from array import array
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import msgspec
 
 from descant.core.conversation import JsonObject
+from descant.core.packed_ids import PackedIds
 from descant.core.surrogates import without_surrogates
 from descant.errors import ModelError
 from descant.loading import encoders
 from descant.loading.hiding import hide_controls
-from descant.loading.long_text import as_list, encode_in_portions
-from descant.loading.vocabulary_cache import EncodingCache, Stretch
+from descant.loading.long_text import Stretch, encode_in_portions
+from descant.loading.vocabulary_cache import EncodingCache
 from descant.loading.vocabulary_spec import added_token, is_control, read_pieces, with_added_tokens
 
 
@@ -55,62 +54,55 @@ class Vocabulary:
             self.pieces = read_pieces(spec)
             controls = list(filter(is_control, spec["added_tokens"]))
             plain = with_added_tokens(hide_controls(spec, secret), self._stand_in_tokens())
-            self._encode_ordinary: encoders.Encoder = encoders.DeferredEncoder(msgspec.json.encode(spec))
+            ordinary = encoders.DeferredEncoder(msgspec.json.encode(spec))
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise ModelError(f"not a tokenizer.json: {type(error).__name__}: {error}") from None
         self.controls = {token["content"]: token["id"] for token in controls}
         self.special_ids = frozenset(token["id"] for token in controls if token["special"])
         self._flags: dict[int | None, JsonObject] = {token["id"]: token for token in controls}
-        self._encode_plain = self._plain_encoder(plain)
+        self._encode_ordinary: encoders.Encoder | None = ordinary
+        self._encode_plain = _plain_encoder(plain, ordinary)
         self._control_spellings = _control_spellings(spec)
-        self._is_lean = False
-        self._cache = EncodingCache(cache_bytes)
+        self.cache = EncodingCache(cache_bytes)  # for all the models that have this vocabulary
 
     def encode(self, text: str) -> list[int]:
         """Encode as the ordinary tokenizer does, where a control token's spelling is that token. No BOS is added."""
         text = without_surrogates(text)
-        if self._is_lean:
+        ordinary = self._encode_ordinary
+        if ordinary is None:
             return self._encode_by_parts(text)
-        return self._encode_ordinary([text])[0]
+        return ordinary([text])[0]
 
     def drop_ordinary_tokenizer(self) -> None:
         """Free half of the memory, if `encode` can do without. Until then the ordinary tokenizer checks the plain."""
         if self._control_spellings:
-            self._is_lean = True
-            # For a thread that is in `encode` just now. A cycle would keep this vocabulary after its model has gone.
-            lean = weakref.proxy(self)
-            self._encode_ordinary = lambda texts: list(map(lean.encode, texts))
+            self._encode_ordinary = None
 
-    def encode_parts(self, parts: Sequence[str | int], scope: str = "") -> list[int]:
+    def encode_parts(self, parts: Iterable[str | int]) -> list[int]:
         """Encode text and control tokens. Text never becomes a control token, whatever it spells.
 
         A control token is its id, or a `Marker`; a marker that this vocabulary has no token for is text.
-        Encoded text is remembered, and shared only between calls with the same `scope`.
         """
-        items = self._split(parts, scope)
-        stretches = [item for item in items if isinstance(item, Stretch)]
-        known = self._cache.find(stretches)
-        missing = [stretch for stretch in dict.fromkeys(stretches) if stretch not in known]
-        if missing:
-            fresh = dict(zip(missing, self._encode_stretches(missing), strict=True))
-            self._cache.add(fresh)
-            known |= fresh
-        return _joined(items, known)
+        return next(self.encode_each([parts])).as_list()
+
+    def encode_each(self, sequences: Iterable[Iterable[str | int]]) -> Iterator[PackedIds]:
+        """Do as `encode_parts` does for several sequences of parts, in few calls of the tokenizer."""
+        split = list(map(self._split, sequences))
+        distinct = {item: None for items in split for item in items}
+        stretches = [item for item in distinct if isinstance(item, Stretch)]
+        encoded: dict[int | Stretch, PackedIds] = {
+            item: PackedIds.of([item]) for item in distinct if isinstance(item, int)
+        }
+        encoded.update(zip(stretches, encode_in_portions(stretches, self._encode_plain), strict=True))
+        for items in split:
+            yield PackedIds.joined(map(encoded.__getitem__, items))
 
     def _encode_by_parts(self, text: str) -> list[int]:
-        """Find the control tokens here, and encode the rest as plain text. It has no scope, so nothing is cached."""
+        """Find the control tokens here, and encode the rest as plain text."""
         assert self._control_spellings is not None
         parts = re.split(self._control_spellings, text)  # text and spellings take turns
         parts[1::2] = map(Marker, parts[1::2])
-        items = self._split(parts, "")
-        stretches = [item for item in items if isinstance(item, Stretch)]
-        return _joined(items, dict(zip(stretches, self._encode_stretches(stretches), strict=True)))
-
-    def _plain_encoder(self, plain: JsonObject) -> encoders.Encoder:
-        faster = None
-        if encoders.LIBRARY_IS_SLOW:
-            faster = encoders.faster_encoder(plain, self._encode_ordinary)
-        return faster or encoders.library_encoder(msgspec.json.encode(plain))
+        return self.encode_parts(parts)
 
     def _stand_in_tokens(self) -> list[JsonObject]:
         first_free = len(self.pieces)
@@ -119,7 +111,7 @@ class Vocabulary:
             added_token(self._stand_ins[True], first_free + 1, special=False, normalized=True),
         ]
 
-    def _split(self, parts: Sequence[str | int], scope: str) -> list[int | Stretch]:
+    def _split(self, parts: Iterable[str | int]) -> list[int | Stretch]:
         """Return the ids of the control tokens, and the text between them."""
         items: list[int | Stretch] = []
         before = None
@@ -128,16 +120,16 @@ class Vocabulary:
             if isinstance(token, Marker):
                 token = self.controls.get(token, token)
             if isinstance(token, str):
-                text += token
+                text += without_surrogates(token)
                 continue
             if text:
-                items += self._stretch(text, before, token, scope)
+                items += self._stretch(text, before, token)
             items.append(token)
             before = token
             text = ""
-        return items + self._stretch(text, before, None, scope)
+        return items + self._stretch(text, before, None)
 
-    def _stretch(self, text: str, before: int | None, after: int | None, scope: str) -> list[Stretch]:
+    def _stretch(self, text: str, before: int | None, after: int | None) -> list[Stretch]:
         """Return the text between two tokens, if any is left once they have taken their whitespace."""
         left = self._flags.get(before, _NO_FLAGS)
         right = self._flags.get(after, _NO_FLAGS)
@@ -154,26 +146,14 @@ class Vocabulary:
         # A normaliser that prepends a space does so to a token's spelling too, which then takes that space.
         if right["normalized"] and text.endswith(" "):
             closer = self._stand_ins[True]
-        return [Stretch(scope, opener, text, closer)]
-
-    def _encode_stretches(self, stretches: list[Stretch]) -> Iterator["array[int]"]:
-        texts = [stretch.opener + without_surrogates(stretch.text) + stretch.closer for stretch in stretches]
-        for stretch, ids in zip(stretches, encode_in_portions(texts, self._encode_plain), strict=True):
-            if stretch.opener:
-                del ids[:1]
-            if stretch.closer:
-                del ids[-1:]
-            yield ids
+        return [Stretch(opener, text, closer)]
 
 
-def _joined(items: list[int | Stretch], encoded: Mapping[Stretch, "array[int]"]) -> list[int]:
-    ids = array("I")
-    for item in items:
-        if isinstance(item, int):
-            ids.append(item)
-        else:
-            ids += encoded[item]
-    return as_list(ids)
+def _plain_encoder(plain: JsonObject, ordinary: encoders.Encoder) -> encoders.Encoder:
+    faster = None
+    if encoders.LIBRARY_IS_SLOW:
+        faster = encoders.faster_encoder(plain, ordinary)
+    return faster or encoders.library_encoder(msgspec.json.encode(plain))
 
 
 def _control_spellings(spec: JsonObject) -> str | None:

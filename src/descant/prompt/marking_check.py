@@ -9,7 +9,7 @@ from itertools import zip_longest
 from descant.core.conversation import Call, Conversation, Message, Tool
 from descant.errors import ModelError, RequestError
 from descant.loading.vocabulary import Vocabulary
-from descant.prompt.marks import MARK, PromptMarks
+from descant.prompt.encoding import MarkedTextEncoder
 from descant.prompt.template.chat_template import ChatTemplate
 
 _QUESTION = Message("user", "What is 2 + 3?")
@@ -25,13 +25,6 @@ SAMPLE_TOOL_LOOP = Conversation(
 )
 
 
-def encode_marked(marked: str, marks: PromptMarks, vocabulary: Vocabulary, scope: str = "") -> list[int]:
-    """Encode marked text. Only a mark becomes a control token."""
-    parts = MARK.split(marked)  # text and marks take turns
-    parts[1::2] = [marks.spellings[mark] for mark in parts[1::2]]
-    return vocabulary.encode_parts(parts, scope)
-
-
 def check_marking(marking: ChatTemplate, plain: ChatTemplate, vocabulary: Vocabulary) -> None:
     """Refuse a template for which `marking` gives other ids than `plain`, which is the same template unmarked."""
     for conversation in (SAMPLE_CHAT, SAMPLE_TOOL_LOOP):
@@ -43,7 +36,7 @@ def check_marking(marking: ChatTemplate, plain: ChatTemplate, vocabulary: Vocabu
             raise ModelError(f"an ordinary conversation does not render: {error}") from None
         if before != after:
             continue  # the template prints the time, and that has moved on
-        found = encode_marked(marked, marking.marks, vocabulary)
+        found = MarkedTextEncoder(marking.marks, vocabulary).encode(marked).as_list()
         expected = vocabulary.encode(plain.marks.spell(before))
         if found != expected:
             place = _first_difference(found, expected, vocabulary)

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from descant.core.content import PromptImage
 from descant.core.conversation import Tool, TurnStart
+from descant.core.packed_ids import PackedIds
 
 
 @dataclass(frozen=True)
@@ -27,3 +28,21 @@ class Prompt:
     @property
     def starts_in_reasoning(self) -> bool:
         return self.start == "reasoning"
+
+
+@dataclass(frozen=True)
+class PackedPrompt:
+    """A prompt as the server holds it. Only the library's users need its ids in a list."""
+
+    token_ids: PackedIds
+    tools: tuple[Tool, ...]
+    start: TurnStart
+    spell: Callable[[], str] = field(repr=False, compare=False)
+    images: tuple[PromptImage, ...] = field(default=(), repr=False)
+
+    @property
+    def text(self) -> str:
+        return self.spell()
+
+    def unpacked(self) -> Prompt:
+        return Prompt(self.token_ids.as_list(), self.tools, self.start, self.spell, self.images)

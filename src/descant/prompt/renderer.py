@@ -5,7 +5,7 @@ A writer first makes marked text, in which the prompt's own markers differ from 
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from weakref import WeakValueDictionary
 
@@ -13,16 +13,18 @@ from msgspec.structs import replace
 
 from descant.core.content import PromptImage
 from descant.core.conversation import Conversation, TurnStart
+from descant.core.packed_ids import PackedIds
 from descant.core.tokens import TokenTable
 from descant.errors import ContextOverflowError, RequestError
 from descant.formats import Format
 from descant.formats.patterns import split
 from descant.loading.checkpoint import Checkpoint
 from descant.loading.vocabulary import Vocabulary
+from descant.prompt.encoding import MarkedTextEncoder
 from descant.prompt.images import CANNOT_SEE, check_roles, place, without_images
-from descant.prompt.marking_check import SAMPLE_CHAT, SAMPLE_TOOL_LOOP, encode_marked
+from descant.prompt.marking_check import SAMPLE_CHAT, SAMPLE_TOOL_LOOP
 from descant.prompt.marks import MARK, PromptMarks
-from descant.prompt.rendered import Prompt
+from descant.prompt.rendered import PackedPrompt
 from descant.prompt.writers import choose_writer
 
 _SUSPECT_BYTES_PER_TOKEN = 8
@@ -46,6 +48,7 @@ class Renderer:
         self.template = self.writer.template
         self.vocabulary = vocabulary
         self._marks = self.writer.marks
+        self._encoder = MarkedTextEncoder(self._marks, vocabulary)
         self._may_see = checkpoint.has_vision is not False
         self._endings = [(self._marks.mark(text), start) for text, start in endings]
 
@@ -67,9 +70,9 @@ class Renderer:
         spellings = [self._marks.spellings[mark] for mark in MARK.findall(marked)]
         if not all(spelling in self.vocabulary.controls for spelling in spellings):
             return []
-        return self.encode(marked)
+        return self.encode(marked).as_list()
 
-    def render(self, conversation: Conversation, *, scope: str = "", context: int | None = None) -> Prompt:
+    def render(self, conversation: Conversation, *, scope: str = "", context: int | None = None) -> PackedPrompt:
         conversation = self.with_images_fitted(conversation)
         marked = self.write(conversation)
         token_ids = self.encode(marked, scope, context)
@@ -77,7 +80,7 @@ class Renderer:
         if images is None:
             raise RequestError("the model's chat template does not write each of these images", param="messages")
         start = self.start(conversation, marked)
-        return Prompt(token_ids, conversation.tools, start, partial(self._marks.spell, marked), images)
+        return PackedPrompt(token_ids, conversation.tools, start, partial(self._marks.spell, marked), images)
 
     def with_images_fitted(self, conversation: Conversation) -> Conversation:
         """Leave a conversation with only such images as the prompt can hold, or raise RequestError."""
@@ -88,11 +91,11 @@ class Renderer:
         check_roles(conversation)
         return conversation
 
-    def place_images(self, conversation: Conversation, token_ids: list[int]) -> tuple[PromptImage, ...] | None:
+    def place_images(self, conversation: Conversation, token_ids: Sequence[int]) -> tuple[PromptImage, ...] | None:
         """Find each image's placeholder, or give None if there is not exactly one for each."""
         if self.template is None or not conversation.images:
             return ()
-        return place(self.template.images_in_order(conversation), token_ids, self.image_placeholder)
+        return place(self.template.images_in_order(conversation), list(token_ids), self.image_placeholder)
 
     def write(self, conversation: Conversation) -> str:
         """Write the prompt as marked text."""
@@ -103,19 +106,19 @@ class Renderer:
         except RecursionError:
             raise RequestError("a schema, an argument or a template option is nested too deeply") from None
 
-    def encode(self, marked: str, scope: str = "", context: int | None = None) -> list[int]:
+    def encode(self, marked: str, scope: str = "", context: int | None = None) -> PackedIds:
         """Encode marked text. If it is far longer than `context` tokens, it is refused before most is encoded."""
         if context and _has_more_bytes(marked, _SUSPECT_BYTES_PER_TOKEN * context):
             self._refuse_if_too_long(marked, scope, context)
-        return encode_marked(marked, self._marks, self.vocabulary, scope)
+        return self._encoder.encode(marked, scope)
 
     def encode_continuation(self, marked: str) -> list[int]:
         """Encode marked text that follows other ids. SentencePiece would put a space first, as if it began a prompt."""
-        ids = self.encode(marked)
+        ids = self.encode(marked).as_list()
         first, *rest = MARK.split(marked, maxsplit=1)
         if not first or self.tokens.decode(ids).startswith(first):
             return ids
-        return self.tokens.spell(first.encode()) + self.encode("".join(rest))
+        return self.tokens.spell(first.encode()) + self.encode("".join(rest)).as_list()
 
     def start(self, conversation: Conversation, marked: str) -> TurnStart:
         """Tell where the prompt leaves the model."""
@@ -134,7 +137,7 @@ class Renderer:
         count = 0
         for end in range(_SLICE, len(marked), _SLICE):
             text = marked[end - _SLICE : end]
-            count += len(encode_marked(text, self._marks, self.vocabulary, scope))
+            count += len(self._encoder.encode(text, scope))
             if count > 2 * context:  # a margin for the tokens that the cuts add
                 raise ContextOverflowError(count * len(marked) // end, context)
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from descant.core.events import CallEnd, CallStart, Event, Finish, Usage
 from descant.prompt.history.keys import Trail
-from descant.prompt.rendered import Prompt
+from descant.prompt.rendered import PackedPrompt
 from descant.runner.call_rules import Cause
 from descant.runner.steering import Steer
 from descant.runner.turn import Turn
@@ -23,7 +23,7 @@ from descant.runner.turn import Turn
 class Generation:
     """One prompt, and the turn that the model writes after it."""
 
-    prompt: Prompt
+    prompt: PackedPrompt
     steer: Steer  # for the turn's first request to the engine
     turn: Turn
     trail: Trail | None = None  # by which the turn will be remembered; choices share it
@@ -79,7 +79,7 @@ class Job:
     affinity: int  # the same for requests that share the start of their prompt
 
     @property
-    def prompt(self) -> Prompt:
+    def prompt(self) -> PackedPrompt:
         """The request's own prompt, with which every choice starts."""
         return self.replies[0].generations[0].prompt
 

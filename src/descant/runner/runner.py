@@ -22,13 +22,14 @@ from msgspec.structs import replace
 from descant.config.policy import Policy, under_policy
 from descant.core.conversation import Call, CallChecks, Conversation, Message, Sampling
 from descant.core.events import Event
+from descant.core.packed_ids import PackedIds
 from descant.engines import Batch, Engine, EngineInfo, EngineRequest
-from descant.engines.base import Offers
+from descant.engines.base import Offer, Offers, decline
 from descant.errors import EngineError, RequestError, SetupError
 from descant.model import Model
 from descant.prompt.history.splicing import History
 from descant.prompt.images import CANNOT_SEE
-from descant.prompt.rendered import Prompt
+from descant.prompt.rendered import PackedPrompt
 from descant.runner import second_try
 from descant.runner.call_gate import BadCall
 from descant.runner.job import Generation, Job, ReplyInProgress
@@ -90,7 +91,7 @@ class Runner:
             replies.append(ReplyInProgress(Generation(first.prompt, first.steer, turn, first.trail)))
         return Job(replies, scope, _affinity(conversation, scope))
 
-    def prompt_ids(self, conversation: Conversation, *, scope: str = "") -> list[int]:
+    def prompt_ids(self, conversation: Conversation, *, scope: str = "") -> PackedIds:
         """Give the ids of the prompt that `prepare` would write, even of one that is too long."""
         return self.history.render(conversation, scope=scope).token_ids
 
@@ -117,11 +118,12 @@ class Runner:
             generation = reply.generations[-1]
             turn = generation.turn
             steer = generation.steer
+            offer = shortcut.offer_for(turn) if shortcut else decline
             events = turn.write(steer.ids)
             while turn.outcome is None:
                 if turnstile:
                     await turnstile.pass_through()
-                async with aclosing(self._batches(_request(generation, steer, job), turn, shortcut)) as batches:
+                async with aclosing(self._batches(_request(generation, steer, job), offer)) as batches:
                     await anext(batches, None)
                     yield choice, numbered(events)
                     async for batch in batches:
@@ -150,16 +152,16 @@ class Runner:
         self._remember(generation, outcome, job.scope)
         yield choice, [*numbered(events), reply.conclude()]
 
-    def _batches(self, request: EngineRequest, turn: Turn, shortcut: Shortcut | None) -> AsyncGenerator[Batch, None]:
-        if shortcut and self._offering:
-            return self._offering.generate_offering(request, shortcut.offer_for(turn))
-        return self.engine.generate(request)
+    def _batches(self, request: EngineRequest, offer: Offer = decline) -> AsyncGenerator[Batch, None]:
+        if self._offering is None:
+            return self.engine.generate(replace(request, prompt_ids=list(request.prompt_ids)))
+        return self._offering.generate_offering(request, offer)
 
     async def _fill_cache(self, job: Job) -> None:
         """Have the engine read a prompt that asks for no tokens. Engines write at least one, which is dropped."""
         request = _request(job.replies[0].generations[0], Steer([], None), job)
         request = replace(request, sampling=Sampling(max_tokens=1))
-        async with aclosing(self.engine.generate(request)) as batches:
+        async with aclosing(self._batches(request)) as batches:
             async for _ in batches:
                 pass
 
@@ -192,7 +194,7 @@ class Runner:
         steer = self._steering.at_start(conversation, prompt.start)
         return Generation(prompt, steer, self._turn(conversation, prompt), trail)
 
-    def _turn(self, conversation: Conversation, prompt: Prompt, earlier: Sequence[Outcome] = ()) -> Turn:
+    def _turn(self, conversation: Conversation, prompt: PackedPrompt, earlier: Sequence[Outcome] = ()) -> Turn:
         format = self.model.format
         tokens = self.model.tokens
         return Turn(conversation, prompt, format, tokens, self.policy, earlier=earlier, keep_steps=self._keep_steps)

@@ -14,7 +14,7 @@ from descant.core.conversation import Call, Conversation, Message, Tool, TurnSta
 from descant.core.reply import Reply
 from descant.core.tokens import TokenTable
 from descant.parse.blocks import Opening
-from descant.prompt.rendered import Prompt
+from descant.prompt.rendered import PackedPrompt
 from descant.runner.call_gate import BadCall
 from descant.runner.loose_schemas import as_meant, types_only
 
@@ -49,7 +49,7 @@ def _loosened(tool: Tool) -> Tool:
     return replace(tool, parameters=types_only(as_meant(tool.parameters)))
 
 
-def up_to(opening: Opening, prompt: Prompt, output_ids: list[int], tokens: TokenTable) -> Prompt:
+def up_to(opening: Opening, prompt: PackedPrompt, output_ids: list[int], tokens: TokenTable) -> PackedPrompt:
     """Add to a prompt all that the model wrote before a call."""
     ids = output_ids[: opening.tokens_read]
     while ids and ids[-1] in tokens.stop_ids and not opening.unread.endswith(tokens.decode(ids[-1:])):
@@ -65,5 +65,5 @@ def up_to(opening: Opening, prompt: Prompt, output_ids: list[int], tokens: Token
 
     start: TurnStart = "calls" if opening.continues else "answer"
     return replace_fields(
-        prompt, token_ids=prompt.token_ids + ids, start=start, _spell=lambda: prompt.text + tokens.decode(ids)
+        prompt, token_ids=prompt.token_ids + ids, start=start, spell=lambda: prompt.text + tokens.decode(ids)
     )

@@ -10,7 +10,7 @@ from descant.errors import OutputError, RequestError
 from descant.formats.patterns import split
 from descant.grammar import plan
 from descant.model import Model
-from descant.prompt.rendered import Prompt
+from descant.prompt.rendered import PackedPrompt
 
 _MOST_CLOSINGS = 4
 
@@ -28,7 +28,7 @@ class Steering:
     def at_start(self, conversation: Conversation, start: TurnStart) -> Steer:
         return self._steer(conversation, start, "")
 
-    def at_call(self, conversation: Conversation, prompt: Prompt, *, opens_turn: bool) -> Steer:
+    def at_call(self, conversation: Conversation, prompt: PackedPrompt, *, opens_turn: bool) -> Steer:
         """Have the model write a call again. The prompt ends where the bad one began."""
         rest_of_joiner = ""
         if prompt.start == "answer" and not opens_turn:
@@ -38,7 +38,7 @@ class Steering:
         except RequestError:  # the request promised no schema, so nothing has checked that a grammar can hold them
             return Steer(self._ids(rest_of_joiner), None)
 
-    def _rest_of_joiner(self, prompt: Prompt) -> str:
+    def _rest_of_joiner(self, prompt: PackedPrompt) -> str:
         """In a series of messages a grammar starts after the joiner, of which the parser counts some to the call."""
         joiner = self._model.format.joiner
         if not joiner:

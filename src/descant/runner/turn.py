@@ -28,7 +28,7 @@ from descant.grammar import Validator
 from descant.parse import Parser
 from descant.parse.blocks import Opening
 from descant.parse.parser import join_deltas
-from descant.prompt.rendered import Prompt
+from descant.prompt.rendered import PackedPrompt
 from descant.runner.call_gate import BadCall, CallGate
 from descant.runner.logprobs import TextLogprobs
 from descant.runner.loops import RepeatedCalls, ends_in_a_loop
@@ -58,7 +58,7 @@ class Turn:
     def __init__(
         self,
         conversation: Conversation,
-        prompt: Prompt,
+        prompt: PackedPrompt,
         format: Format,
         tokens: TokenTable,
         policy: Policy,

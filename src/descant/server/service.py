@@ -14,6 +14,7 @@ from descant.api.seal import Sealer
 from descant.config import Settings, flag
 from descant.config.server import check_reloadable
 from descant.core.conversation import Conversation
+from descant.core.packed_ids import PackedIds
 from descant.errors import RequestError, ShutdownError
 from descant.runner import Shortcut
 from descant.server.access import Access
@@ -115,7 +116,7 @@ class Service:
         ticket.is_accepted = True
         return work
 
-    async def prompt_ids(self, ticket: Ticket, request: Request[Encoder]) -> list[int]:
+    async def prompt_ids(self, ticket: Ticket, request: Request[Encoder]) -> PackedIds:
         """Give the ids of the prompt that `prepare` would write, even of one that is too long."""
         conversation = request.conversation
         served = self.choose_model(ticket, conversation.routing.model, generates=False)

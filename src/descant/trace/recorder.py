@@ -115,7 +115,7 @@ class Recorder:
         assert start != "calls"  # only a second try starts there
         vocabulary = convert.save_vocabulary(self._tokens, used)
         images = _images(job.prompt.images, served.request)
-        return layout.Generation(self._format, vocabulary, job.prompt.token_ids, start, rules, choices, images)
+        return layout.Generation(self._format, vocabulary, list(job.prompt.token_ids), start, rules, choices, images)
 
 
 def _images(images: tuple[PromptImage, ...], request: layout.Request) -> list[layout.PromptImage]:

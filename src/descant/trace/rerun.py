@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from descant.config.engine import BatchSize
 from descant.core.conversation import TurnStart
 from descant.core.events import Event
+from descant.core.packed_ids import PackedIds
 from descant.errors import OutputError
 from descant.formats import Format, format_from_toml
 from descant.parse import Parser
-from descant.prompt.rendered import Prompt
+from descant.prompt.rendered import PackedPrompt
 from descant.runner import Generation, Outcome, ReplyInProgress, Step, Turn
 from descant.runner.steering import Steer
 from descant.trace import convert, layout
@@ -93,7 +94,7 @@ class Rerun:
     def _generation(self, start: TurnStart, max_tokens: int, earlier: list[Outcome]) -> Generation:
         sampling = replace(self.conversation.sampling, max_tokens=max_tokens)
         conversation = replace(self.conversation, sampling=sampling)
-        prompt = Prompt(self.recorded.prompt_ids, conversation.tools, start, self._prompt_text)
+        prompt = PackedPrompt(PackedIds.of(self.recorded.prompt_ids), conversation.tools, start, self._prompt_text)
         turn = Turn(conversation, prompt, self.format, self.tokens, self._policy, earlier=earlier)
         return Generation(prompt, Steer([], None), turn)
 

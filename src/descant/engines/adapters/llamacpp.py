@@ -1,6 +1,7 @@
 """llama-server's `POST /completion`."""
 
 import logging
+from collections.abc import Sequence
 from typing import ClassVar
 from urllib.parse import urlencode
 
@@ -103,7 +104,7 @@ class LlamaCpp(Adapter):
         body = {"content": text, "add_special": add_special, "parse_special": True, **self._route}
         return (await self.client.ask("/tokenize", _Tokenized, body)).tokens
 
-    def _prompt(self, request: EngineRequest) -> list[int] | JsonObject:
+    def _prompt(self, request: EngineRequest) -> Sequence[int] | JsonObject:
         """Beside an image, the server takes only a string."""
         if not request.images:
             return request.prompt_ids

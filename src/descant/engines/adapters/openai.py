@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import re
+from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 import msgspec
@@ -142,7 +143,7 @@ class OpenAi(ListsModels):
 
     def body(self, request: EngineRequest, max_tokens: int) -> JsonObject:
         sampling = request.sampling
-        prompt: list[int] | str = request.prompt_ids
+        prompt: Sequence[int] | str = request.prompt_ids
         if not self._takes_ids:
             added = self.tokens.bos_ids if self._adds_a_token else ()
             prompt = self._text_prompts.write(request, added, str)

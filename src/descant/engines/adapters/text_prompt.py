@@ -28,7 +28,7 @@ class TextPrompts:
 
     def write(self, request: EngineRequest, added: Sequence[int], image_marker: Callable[[int], str]) -> str:
         """`added` are the ids that the engine puts before any prompt. `image_marker` stands for the nth image."""
-        ids = request.prompt_ids
+        ids = list(request.prompt_ids)
         start = len(added) if ids[: len(added)] == list(added) else 0
         pieces = []
         for number, image in enumerate(request.images):

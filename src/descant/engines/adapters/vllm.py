@@ -17,6 +17,8 @@ from descant.errors import EngineError
 # `repetition` cuts off a model that is looping: like the token limit, it leaves the output unfinished.
 _REASONS: dict[str, Literal["stop", "length"]] = {"stop": "stop", "length": "length", "repetition": "length"}
 _IMAGE_PATH = "/inference/v1/generate"
+_LONG_EVENT = 4096
+_PROMPT_FIELD = b'"prompt_token_ids":['
 _GRAMMAR_FIELDS = {"structural_tag": "structural_tag", "lark": "grammar"}
 
 
@@ -61,6 +63,8 @@ class VllmReader(Reader):
     _reason: Literal["stop", "length"] | None = None  # the usage follows it, in an event of its own
 
     def read_event(self, data: bytes) -> None:
+        if len(data) > _LONG_EVENT:
+            data = _without_prompt(data)
         event = _decode(data)
         if event.choices is None:
             raise Refusal(event.error)
@@ -99,6 +103,14 @@ class VllmReader(Reader):
                 other = int(key.removeprefix("token_id:"))
                 others.append((self.alternative(other), its_value))
             self.add_logprob(self.piece(token), value, others)
+
+
+def _without_prompt(event: bytes) -> bytes:
+    """The first event repeats the prompt's ids. Finding their end takes a hundredth of the time to pass over each."""
+    start = event.find(_PROMPT_FIELD)
+    if start < 0:
+        return event
+    return event[: start + len(_PROMPT_FIELD)] + event[event.index(b"]", start) :]
 
 
 class Vllm(OpenAiRoutes):

@@ -48,7 +48,7 @@ class ResumableReply:
         if sampling.seed is not None:  # with the same seed, it would draw the same random numbers again
             derived = random.Random(f"{sampling.seed} {len(self.ids)}").getrandbits(32)
             sampling = replace(sampling, seed=derived)
-        return replace(request, prompt_ids=request.prompt_ids + self.ids, sampling=sampling)
+        return replace(request, prompt_ids=[*request.prompt_ids, *self.ids], sampling=sampling)
 
     def take(self, batch: Batch) -> Batch | None:
         """Note a batch from llama.cpp, and return what the caller is to get of it."""

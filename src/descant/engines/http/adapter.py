@@ -12,6 +12,7 @@ from msgspec import Struct
 from descant.config import flag
 from descant.config.engine import EngineOptions
 from descant.core.conversation import JsonObject, Routing, Sampling
+from descant.core.packed_ids import encode_with_ids
 from descant.core.tokens import Dialect, TokenTable
 from descant.engines.base import EngineInfo, EngineRequest
 from descant.engines.http.client import Client
@@ -122,7 +123,7 @@ class Adapter(ABC):
                 f"the {self.name} engine cannot read a {request.constraint.dialect} grammar; "
                 "if its grammar backend has changed, restart Descant"
             )
-        return msgspec.json.encode(self.body(request, max_tokens))
+        return encode_with_ids(self.body(request, max_tokens))
 
     def reads(self, request: EngineRequest) -> bool:
         """Say whether the server takes the request's images and enforces its grammar, if it has any."""

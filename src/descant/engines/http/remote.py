@@ -15,7 +15,7 @@ from functools import partial
 from descant.config.engine import EngineOptions
 from descant.core.conversation import JsonObject, Routing, Sampling
 from descant.core.tokens import TokenTable
-from descant.engines.base import Batch, EngineInfo, EngineRequest, Forwarded, Offer
+from descant.engines.base import Batch, EngineInfo, EngineRequest, Forwarded, Offer, decline
 from descant.engines.http.adapter import Adapter
 from descant.engines.http.failures import BusyError, Refusal, StalledError, UnavailableError
 from descant.engines.http.pool import Pool, PoolMember
@@ -54,7 +54,7 @@ class RemoteEngine:
         return self._pool.info()
 
     def generate(self, request: EngineRequest) -> AsyncGenerator[Batch, None]:
-        return self.generate_offering(request, _decline)
+        return self.generate_offering(request, decline)
 
     async def generate_offering(self, request: EngineRequest, offer: Offer) -> AsyncGenerator[Batch, None]:
         first_token_timeout = self._options.first_token_timeout
@@ -141,10 +141,6 @@ class RemoteEngine:
         if self._pool.has_other(tried):
             return True
         return len(tried) == 1 and not isinstance(error, StalledError) and not error.retry_after
-
-
-def _decline(batch: Batch) -> bool:
-    return False
 
 
 def _offering(transfer: Transfer, reader: Reader, offer: Offer) -> Callable[[bytes], Batch | None]:

@@ -6,10 +6,12 @@ the meantime, so each turn has a checksum of all its ids, and a chain that fails
 """
 
 import threading
-import zlib
-from array import array
 from collections import OrderedDict
 from typing import NamedTuple
+
+import xxhash
+
+from descant.core.packed_ids import PackedIds
 
 _BYTES_PER_TURN = 600  # the objects around the ids, as tracemalloc counts them, rounded up
 _BYTES_PER_MEMBER = 120
@@ -18,7 +20,7 @@ _BYTES_PER_MEMBER = 120
 class Past(NamedTuple):
     """A prompt and the turn that followed it, without its stop token."""
 
-    ids: "array[int]"
+    ids: PackedIds
     thoughts: dict[int, bytes]  # by message index, a digest of each reasoning that went into those ids
     call_ids: tuple[str, ...]  # those that the model wrote in the turn
     rivalled: frozenset[int] = frozenset()  # the messages at which another turn with this key had other reasoning
@@ -26,8 +28,9 @@ class Past(NamedTuple):
 
 class _CachedTurn(NamedTuple):
     parent: bytes | None
-    shared: int  # how many of the parent's ids come first
-    ids: "array[int]"
+    shared: int  # how many bytes of the parent's packed ids come first
+    added: bytes
+    length: int  # the number of all its ids
     thoughts: dict[int, bytes]
     inherits_thoughts: bool
     checksum: int  # of all the ids: a parent can be replaced by another turn with the same content
@@ -37,7 +40,7 @@ class _CachedTurn(NamedTuple):
     @property
     def size(self) -> int:
         members = len(self.thoughts) + len(self.call_ids) + len(self.rivalled)
-        return _BYTES_PER_TURN + self.ids.itemsize * len(self.ids) + _BYTES_PER_MEMBER * members
+        return _BYTES_PER_TURN + len(self.added) + _BYTES_PER_MEMBER * members
 
 
 class TurnStore:
@@ -55,15 +58,16 @@ class TurnStore:
         if not chain:
             return None
         latest = chain[0]
-        past = Past(array("I"), {}, latest.call_ids, latest.rivalled)
+        text = bytearray()
+        thoughts: dict[int, bytes] = {}
         for turn in reversed(chain):
-            past.ids[turn.shared :] = turn.ids
+            text[turn.shared :] = turn.added
             if not turn.inherits_thoughts:
-                past.thoughts.clear()
-            past.thoughts.update(turn.thoughts)
-        if zlib.crc32(past.ids) != latest.checksum:
+                thoughts.clear()
+            thoughts.update(turn.thoughts)
+        if xxhash.xxh3_64_intdigest(text) != latest.checksum:
             return None
-        return past
+        return Past(PackedIds(bytes(text), latest.length), thoughts, latest.call_ids, latest.rivalled)
 
     def add(self, key: bytes, past: Past, parent_key: bytes | None) -> None:
         turn = self._difference(past, parent_key)
@@ -88,18 +92,19 @@ class TurnStore:
         shared = 0
         inherited: dict[int, bytes] = {}
         if parent:
-            shared = _shared_length(parent.ids, past.ids)
-            if shared == len(parent.ids):
+            shared = _shared_length(parent.ids.text, past.ids.text)
+            if shared == len(parent.ids.text):
                 inherited = parent.thoughts
         if not shared:
             parent_key = None
         return _CachedTurn(
             parent=parent_key,
             shared=shared,
-            ids=past.ids[shared:],
+            added=past.ids.text[shared:],
+            length=len(past.ids),
             thoughts={index: digest for index, digest in past.thoughts.items() if index not in inherited},
             inherits_thoughts=bool(inherited),
-            checksum=zlib.crc32(past.ids),
+            checksum=xxhash.xxh3_64_intdigest(past.ids.text),
             call_ids=past.call_ids,
             rivalled=past.rivalled,
         )
@@ -115,8 +120,8 @@ class TurnStore:
         return chain
 
 
-def _shared_length(first: "array[int]", second: "array[int]") -> int:
-    """Count the ids with which both begin. Halving lets the arrays do the comparing, which is quicker than a loop."""
+def _shared_length(first: bytes, second: bytes) -> int:
+    """Count the bytes with which both begin. Comparing halves is quicker than a loop over each."""
     low = 0
     high = min(len(first), len(second))
     while low < high:

@@ -5,7 +5,7 @@ its calls new ids and may leave out its reasoning. None of that is an edit, so n
 """
 
 import hashlib
-import json
+import math
 from typing import Any
 
 import msgspec
@@ -83,19 +83,21 @@ def _turn(message: Message, tools: dict[str, Tool]) -> object:
 def _number(text: str) -> float | int:
     """Read 2.0 as 2, because a client in JavaScript sends it back that way."""
     number = float(text)
+    if math.isinf(number):
+        raise ValueError("it would be written as null")
     if number.is_integer():
         return int(number)
     return number
 
 
-_DECODER = json.JSONDecoder(parse_float=_number)
-_ENCODER = json.JSONEncoder(sort_keys=True)
+_decode = msgspec.json.Decoder(float_hook=_number).decode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 def _canonical(arguments: str, tool: Tool | None) -> str:
     """Write arguments in one fixed way, whatever their spacing and the order of their keys."""
     try:
-        return _ENCODER.encode(_without_defaults(_DECODER.decode(arguments.strip() or "{}"), tool))
+        return _encode_sorted(_without_defaults(_decode(arguments.strip() or "{}"), tool)).decode()
     except (ValueError, RecursionError):
         return arguments
 

@@ -11,7 +11,6 @@ If any step fails, the reason is counted as a miss and the prompt is rendered in
 """
 
 import threading
-from array import array
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
@@ -25,7 +24,7 @@ from descant.prompt.history.cache import Past, TurnStore
 from descant.prompt.history.call_ids import written_ids
 from descant.prompt.history.keys import Trail
 from descant.prompt.marks import scrub
-from descant.prompt.rendered import Prompt
+from descant.prompt.rendered import PackedPrompt
 from descant.prompt.renderer import Renderer
 from descant.prompt.template.sandbox import TemplateRefusal
 
@@ -69,7 +68,7 @@ class History:
 
     def render(
         self, conversation: Conversation, *, scope: str = "", context: int | None = None, trail: Trail | None = None
-    ) -> Prompt:
+    ) -> PackedPrompt:
         """Render a prompt. One that is far longer than `context` tokens is refused early."""
         if self._mode == "render":
             return self._renderer.render(conversation, scope=scope, context=context)
@@ -78,7 +77,7 @@ class History:
             outcome = self._splice(conversation, trail or Trail(scrub(conversation), scope), scope, context)
         except TemplateRefusal:  # perhaps only of a stand-in, or of an id that the model wrote
             outcome = "history_rewritten"
-        if isinstance(outcome, Prompt):
+        if isinstance(outcome, PackedPrompt):
             self._count("hit")
             return outcome
         self._count(outcome)
@@ -87,7 +86,7 @@ class History:
     def remember(
         self,
         conversation: Conversation,
-        prompt: Prompt,
+        prompt: PackedPrompt,
         output_ids: Sequence[int],
         message: Message,
         *,
@@ -104,8 +103,7 @@ class History:
             return  # the results would name ids that the model never wrote
         trail = trail or Trail(scrub(conversation), scope)
         message = scrub(message)
-        ids = array("I", prompt.token_ids)
-        ids.extend(output_ids[:-1])
+        ids = prompt.token_ids + output_ids[:-1]
         key = trail.key_of(message)
         thoughts = trail.thoughts_with(message)
         past = Past(ids, thoughts, call_ids, _rivalled(thoughts, self._store.find(key)))
@@ -115,7 +113,7 @@ class History:
         with self._counting:
             self.counts[outcome] += 1
 
-    def _splice(self, conversation: Conversation, trail: Trail, scope: str, context: int | None) -> Prompt | Miss:
+    def _splice(self, conversation: Conversation, trail: Trail, scope: str, context: int | None) -> PackedPrompt | Miss:
         """Return the spliced prompt, or the reason why there is none."""
         if conversation.continue_final_message:
             return "continued_message"
@@ -138,12 +136,12 @@ class History:
         if rest is None or not bridge.shows_call_ids():
             return "history_rewritten"
         # The template's end token takes the place of the model's, which no engine has cached: it was never fed back.
-        ids = past.ids.tolist() + self._renderer.encode(rest, scope, context)
+        ids = past.ids + self._renderer.encode(rest, scope, context)
         images = self._renderer.place_images(conversation, ids)
         if images is None:
             return "history_rewritten"  # the model itself wrote a placeholder
         start = self._renderer.start(conversation, bridge.text)
-        return Prompt(ids, conversation.tools, start, partial(self._renderer.tokens.decode, ids), images)
+        return PackedPrompt(ids, conversation.tools, start, partial(self._renderer.tokens.decode, ids), images)
 
 
 def _rivalled(thoughts: dict[int, bytes], rival: Past | None) -> frozenset[int]:

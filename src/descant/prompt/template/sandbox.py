@@ -23,6 +23,7 @@ from descant.prompt.template.marking import MARK_FILTER, ROLE_FILTER, apply_filt
 _SCRATCH_FILTER = "_scratch"
 _ROLES = get_args(Role)
 _DICT_ATTRIBUTES = frozenset(dir(dict))
+_LOOP_COUNTERS = frozenset({"index", "index0", "first", "last"})
 
 
 class TemplateRefusal(RequestError):
@@ -120,11 +121,13 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         # `message.role` is most of what templates do, and Jinja would reach it only after an AttributeError.
-        if type(obj) is not dict or attribute in _DICT_ATTRIBUTES:
-            return super().getattr(obj, attribute)
-        if attribute in obj:
-            return obj[attribute]
-        return self.undefined(obj=obj, name=attribute)
+        if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
+            if attribute in obj:
+                return obj[attribute]
+            return self.undefined(obj=obj, name=attribute)
+        if type(obj) is LoopContext and attribute in _LOOP_COUNTERS:
+            return getattr(obj, attribute)
+        return super().getattr(obj, attribute)
 
 
 def _mark_if_text(mark: Callable[[str], str], value: Any) -> Any:

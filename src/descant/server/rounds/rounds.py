@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from descant.core.conversation import Conversation
 from descant.core.events import Event
+from descant.core.packed_ids import PackedIds
 from descant.core.reply import Reply, collect
 from descant.runner import Job, Progress, Runner, Shortcut
 from descant.server.ticket import Ticket
@@ -30,9 +31,9 @@ class Rounds:
         nearly_full = int(self.context_length * _NEARLY_FULL)
         return nearly_full if asked is None else min(asked, nearly_full)
 
-    async def prompt_ids(self, conversation: Conversation) -> list[int]:
+    async def prompt_ids(self, conversation: Conversation) -> PackedIds:
         """Give the ids of a prompt, even of one that is too long."""
-        ids: list[int] = await self._in_thread(partial(self._runner.prompt_ids, conversation, scope=self.ticket.owner))
+        ids: PackedIds = await self._in_thread(partial(self._runner.prompt_ids, conversation, scope=self.ticket.owner))
         return ids
 
     async def count(self, conversation: Conversation) -> int:

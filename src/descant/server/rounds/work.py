@@ -8,6 +8,7 @@ from functools import partial
 from descant.api import Encoder, Request
 from descant.core import events as ev
 from descant.core.conversation import Conversation
+from descant.core.packed_ids import PackedIds
 from descant.core.shortening import Compaction, compacted, open_calls
 from descant.errors import ContextOverflowError
 from descant.runner import Progress, Shortcut
@@ -22,7 +23,7 @@ from descant.server.rounds.tool_loop import ToolLoop
 class Work:
     """A request that has passed every check. The first item that `run` yields says that it is accepted."""
 
-    prompt_ids: list[int]
+    prompt_ids: PackedIds
     run: Callable[[Shortcut | None], AsyncGenerator[Progress, None]]  # work of several rounds has no use for it
 
 
@@ -57,7 +58,7 @@ async def plan_work(request: Request[Encoder], conversation: Conversation, round
     return Work(job.prompt.token_ids, partial(rounds.run, job))
 
 
-async def prompt_as_planned(request: Request[Encoder], conversation: Conversation, rounds: Rounds) -> list[int]:
+async def prompt_as_planned(request: Request[Encoder], conversation: Conversation, rounds: Rounds) -> PackedIds:
     """Give the ids of a request's prompt, before any new compaction."""
     outset = await _outset(request, conversation, rounds)
     return await rounds.prompt_ids(outset.conversation)

@@ -1,5 +1,6 @@
 """`/tokenize` and `/detokenize`, in the shapes of vLLM and of llama-server. No engine is asked."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from descant.api import chat
@@ -30,6 +31,7 @@ async def tokenize(service: Service, exchange: Exchange) -> None:
     ticket = exchange.ticket
     with service.capacity.slot(ticket):
         body = await read_json(service, exchange)
+        ids: Sequence[int]
         if "messages" in body:
             request = await service.compute(ticket, partial(chat.read, {"model": ""} | body, service.options))
             ids = await service.prompt_ids(ticket, request)
