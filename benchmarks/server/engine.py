@@ -5,6 +5,7 @@ import json
 import re
 from collections import deque
 from collections.abc import Sequence
+from contextlib import closing, suppress
 from typing import Any
 
 import msgspec
@@ -13,7 +14,7 @@ from benchmarks.server.workload import CONTEXT
 from descant import Model
 from descant.engines.http.grammar_probe import PROBE_WORD
 
-_HEAD = b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-type: %b\r\n%b\r\n\r\n"
+_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\n%b\r\n\r\n"
 _EVENT = b'data: {"id":"cmpl-a5542f2700cb5f58","object":"text_completion","created":1798187392,"model":"m",%b}\n\n'
 _CHOICE = (
     b'"choices":[{"index":0,"text":%b,"logprobs":null,"finish_reason":%b,"stop_reason":null,'
@@ -58,8 +59,6 @@ class Generation:
         """So many tokens in one chunk; by default, all."""
         if chunk := b"".join(self.unsent.popleft() for _ in range(min(tokens or CONTEXT, len(self.unsent)))):
             self._writer.write(b"%x\r\n%b\r\n%b" % (len(chunk), chunk, b"" if self.unsent else b"0\r\n\r\n"))
-            if not self.unsent:
-                self._writer.close()
 
     async def send_chunk(self) -> None:
         """One event, in the way that an engine on gRPC sends it."""
@@ -76,6 +75,12 @@ class Engine:
         return await self._accepted.get()
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """As vLLM does, it leaves it to its client to close a connection."""
+        with closing(writer), suppress(asyncio.IncompleteReadError, ConnectionError):
+            while True:
+                await self._answer(reader, writer)
+
+    async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         head = (await reader.readuntil(b"\r\n\r\n")).decode().lower()
         length = re.search(r"content-length: (\d+)", head)
         path, body = head.split()[1], await reader.readexactly(int(length[1]) if length else 0)
@@ -86,7 +91,6 @@ class Engine:
             probe.send()
         elif path == _IMAGE_PATH and not body:  # Descant's check that the route exists
             writer.write(b"HTTP/1.1 405 Method Not Allowed\r\ncontent-length: 0\r\n\r\n")
-            writer.close()
         elif path in ("/v1/completions", _IMAGE_PATH):
             writer.write(_HEAD % (b"text/event-stream", b"transfer-encoding: chunked"))
             writer.write(b"%x\r\n%b\r\n" % (len(NO_REFUSAL), NO_REFUSAL))
@@ -97,7 +101,6 @@ class Engine:
         else:
             answer = json.dumps(self._about(path, body)).encode()
             writer.write(_HEAD % (b"application/json", b"content-length: %d" % len(answer)) + answer)
-            writer.close()
 
     def _about(self, path: str, body: bytes) -> dict[str, Any]:
         if path == "/tokenize":

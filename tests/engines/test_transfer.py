@@ -194,3 +194,55 @@ def test_a_tls_engine_may_close_without_notice_before_a_slow_caller_has_read_all
     else:
         with pytest.raises(UnavailableError, match="broke"):
             run(scenario())
+
+
+@asynccontextmanager
+async def keeping_alive(*responses):
+    """Answers each request with the next response, or hangs up for None. Yields a client and each request's port."""
+    waiting, ports = list(responses), []
+
+    async def answer(reader, writer):
+        with closing(writer), suppress(OSError, asyncio.IncompleteReadError):
+            while await reader.readuntil(b"\r\n\r\n"):
+                ports.append(writer.get_extra_info("peername")[1])
+                parts = waiting.pop(0)
+                if parts is None:
+                    return
+                for part in parts:
+                    writer.write(part)
+                    await asyncio.sleep(0.02)
+
+    async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
+        client = Client(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", None)
+        yield client, ports
+        client.close()
+
+
+ONE, TWO, END = CHUNKED + b"3\r\none\r\n", CHUNKED + b"3\r\ntwo\r\n", b"0\r\n\r\n"
+
+
+@pytest.mark.parametrize(
+    ("responses", "leave", "connections"),
+    [
+        ([[ONE + END], [TWO + END]], "close", [0, 0]),
+        ([[ONE, b"6\r\n[DONE]\r\n", END], [TWO + END]], "let_end", [0, 0]),
+        ([[ONE, END], [TWO + END]], "close", [0, 1]),
+        ([[ONE], [TWO + END]], "let_end", [0, 1]),
+        ([[ONE + END, ONE + END], [TWO + END]], "close", [0, 1]),
+        ([[OK + b"Connection: close\r\nContent-Length: 3\r\n\r\none"], [TWO + END]], "close", [0, 1]),
+        ([[ONE + END], None, [TWO + END]], "close", [0, 0, 1]),
+    ],
+    ids=["whole", "late end", "broken off", "no end", "unasked answer", "refused", "closed as it is taken"],
+)
+def test_a_connection_is_used_again_only_after_a_whole_response(run, responses, leave, connections):
+    async def scenario():
+        async with keeping_alive(*responses) as (client, ports):
+            first = await client.send("/", None, 5, keep_alive=True)
+            assert await first.read() == b"one"
+            getattr(first, leave)()
+            await asyncio.sleep(0.15)
+            second = await client.send("/", None, 5, keep_alive=True)
+            assert await second.read_all(100) == b"two"
+            return [list(dict.fromkeys(ports)).index(port) for port in ports]
+
+    assert run(scenario()) == connections

@@ -8,8 +8,9 @@ import pytest
 from descant import collect
 from descant.config import Policy
 from descant.core.conversation import Sampling, Tool
+from descant.core.packed_ids import PackedIds
 from descant.engines import Batch, Ending, EngineInfo
-from descant.prompt.rendered import Prompt
+from descant.prompt.rendered import PackedPrompt
 from descant.runner import Turn, second_try
 from descant.runner.steering import Steering
 from descant.trace.page.frames import wire_of
@@ -160,7 +161,7 @@ def test_every_spelling_goes_on_from_the_opening_under_a_grammar(name, lead, ear
     judge = Llguidance(family.format)
     tools = TOOLS[:1]
     conversation = request(tools, call_checks="retry", sampling=Sampling(max_tokens=999))
-    prompt = Prompt([], tuple(tools), "turn", str)
+    prompt = PackedPrompt(PackedIds(), tuple(tools), "turn", str)
 
     def turn_after(prompt, written, text):
         turn = Turn(conversation, prompt, family.format, judge.table, Policy())

@@ -1,5 +1,6 @@
 """What each token id stands for. The parser, the grammars and the engines need no more of a vocabulary than this."""
 
+from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,6 +26,11 @@ class TokenTable:
         """The id of each piece that is not a control token."""
         controls = set(self.controls.values())
         return {piece: token for token, piece in enumerate(self.pieces) if piece and token not in controls}
+
+    @cached_property
+    def piece_lengths(self) -> Sequence[int]:
+        """By id. They lie close together in memory, which the pieces do not."""
+        return array("I", map(len, self.pieces))
 
     @cached_property
     def longest_piece(self) -> int:

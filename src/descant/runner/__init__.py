@@ -4,7 +4,8 @@ from descant.runner.job import Generation, Job, ReplyInProgress
 from descant.runner.outcome import Outcome, Span
 from descant.runner.runner import Progress, Runner
 from descant.runner.shortcut import Shortcut, WriteNow
-from descant.runner.turn import Step, Turn
+from descant.runner.tally import Step
+from descant.runner.turn import Turn
 
 __all__ = [
     "Generation",

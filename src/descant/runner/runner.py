@@ -110,6 +110,7 @@ class Runner:
     ) -> AsyncGenerator[Progress, None]:
         reply = job.replies[choice]
         numbered = reply.numbered
+        offer = shortcut.offer if shortcut else decline
         if reply.generations[0].turn.tokens_left == 0:
             if turnstile:
                 await turnstile.pass_through()
@@ -118,7 +119,8 @@ class Runner:
             generation = reply.generations[-1]
             turn = generation.turn
             steer = generation.steer
-            offer = shortcut.offer_for(turn) if shortcut else decline
+            if shortcut:
+                shortcut.reader = turn.plain
             events = turn.write(steer.ids)
             while turn.outcome is None:
                 if turnstile:
@@ -138,7 +140,7 @@ class Runner:
                     else:
                         raise EngineError("the engine closed the stream before it had finished")
                 if turn.outcome is None:
-                    steer = self._steering.past_reasoning(turn.conversation, turn.closings)
+                    steer = await asyncio.to_thread(self._steering.past_reasoning, turn.conversation, turn.closings)
                     events += turn.write(steer.ids)
 
             outcome = turn.outcome

@@ -1,6 +1,6 @@
 """The way that most tokens take from the engine's socket to the client's.
 
-Waking the generators in between costs more than all the work on a token. So a plain batch (turn.py) goes past them.
+Waking the generators in between costs more than all the work on a token. So a plain batch (plain.py) goes past them.
 That happens only while they wait for the engine with nothing left to send.
 """
 
@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from descant.core.events import Delta
-from descant.engines.base import Batch, Offer
-from descant.runner.turn import Turn
+from descant.engines import Batch
+from descant.runner.plain import PlainReader
 
 # Writes frames without waiting, and says whether the client keeps up.
 WriteNow: TypeAlias = Callable[[bytes], bool]
@@ -19,8 +19,12 @@ WriteNow: TypeAlias = Callable[[bytes], bool]
 class Shortcut:
     """It closes when the client falls behind. Its owner opens it, and closes it before writing anything itself."""
 
+    __slots__ = ("_due", "_encode", "_frames", "_is_open", "_write_now", "reader", "writes")
+
+    reader: PlainReader  # of the turn that is under way
+
     def __init__(self, encode: Callable[[Delta], bytes], write_now: WriteNow, due: list["Shortcut"]) -> None:
-        """`due` is shared by all the shortcuts of an event loop."""
+        """`due` is shared by all the shortcuts of an event loop, and lists those that have frames to write."""
         self.writes = 0
         self._is_open = False
         self._frames = b""
@@ -35,34 +39,30 @@ class Shortcut:
         self.flush()
         self._is_open = False
 
+    def offer(self, batch: Batch) -> bool:
+        if not self._is_open:
+            return False
+        delta = self.reader.read(batch)
+        if delta is None:
+            return False
+        if delta.text:
+            self._frames += self._encode(delta)
+            if not self._due:
+                asyncio.get_running_loop().call_soon(_flush_all, self._due)
+            self._due.append(self)
+        return True
+
     def flush(self) -> None:
-        if self._frames:
-            self.writes += 1
-            self._is_open = self._write_now(self._frames)
+        frames = self._frames
+        if frames:
             self._frames = b""
-
-    def offer_for(self, turn: Turn) -> Offer:
-        encode = self._encode
-        due = self._due
-        call_soon = asyncio.get_running_loop().call_soon
-
-        def offer(batch: Batch) -> bool:
-            if not self._is_open:
-                return False
-            delta = turn.extend(batch)
-            if delta is None:
-                return False
-            if delta.text:
-                self._frames += encode(delta)
-                if not due:
-                    call_soon(_flush, due)
-                due.append(self)
-            return True
-
-        return offer
+            self.writes += 1
+            self._is_open = self._write_now(frames)
 
 
-def _flush(due: list[Shortcut]) -> None:
-    """Write once all that has arrived is read. A write leaves the processor's caches cold for whatever follows it."""
-    while due:
-        due.pop().flush()
+def _flush_all(due: list[Shortcut]) -> None:
+    """Write once all that has arrived is read. Each kind of work is quicker for many streams in a row."""
+    shortcuts = due.copy()
+    due.clear()
+    for shortcut in shortcuts:
+        shortcut.flush()

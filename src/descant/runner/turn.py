@@ -5,16 +5,12 @@
 A request pays only for the stages that it needs. A stage ends the turn by passing on a Finish, or by raising
 OutputError if the model has broken a guarantee. Neither leaves the turn: both become its outcome.
 
-Most batches are *plain*: they only lengthen the open block, and no stage has anything to decide. `extend` reads those.
+Most batches take a shorter way, which plain.py describes.
 """
 
-import sys
-import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Literal, TypeAlias
-
-from msgspec import Struct
 
 from descant.config import Policy
 from descant.core import events as ev
@@ -33,8 +29,10 @@ from descant.runner.call_gate import BadCall, CallGate
 from descant.runner.logprobs import TextLogprobs
 from descant.runner.loops import RepeatedCalls, ends_in_a_loop
 from descant.runner.outcome import Outcome, Span
+from descant.runner.plain import PlainReader
 from descant.runner.second_try import MOST_TRIES
 from descant.runner.stop_strings import StopStrings
+from descant.runner.tally import Step, Tally
 from descant.runner.token_ids import TokenReport
 from descant.runner.waiting import CheckCost
 
@@ -42,14 +40,6 @@ _LONGEST_RUN = 64  # tokens
 _REASONING = (ev.ReasoningStart, ev.ReasoningDelta, ev.ReasoningEnd)
 
 _Stage: TypeAlias = Callable[[list[ev.Event]], list[ev.Event]]
-
-
-class Step(Struct, gc=False):
-    """What went into a turn, and when. `forced` ids were written by Descant on the model's behalf."""
-
-    at: float
-    batch: Batch
-    forced: bool = False
 
 
 class Turn:
@@ -71,20 +61,14 @@ class Turn:
         self._earlier_reasoning = sum(outcome.usage.reasoning_tokens for outcome in earlier)
         self.output_ids: list[int] = []
         self.parsed: list[ev.Event] = []  # the parser's events, before any stage
-        self.steps: list[Step] | None = [] if keep_steps else None
         self.outcome: Outcome | None = None
         self.interrupted = False  # the engine must stop: the turn is over, or its reasoning must be closed
         self.closings = 0  # how often Descant has closed reasoning
 
         self._parser = Parser(format, conversation.tools, start=prompt.start, tokens=tokens)
         self._stop_ids = tokens.stop_ids
-        self._written: list[range] = []  # the places in `output_ids` that Descant wrote
-        self._exact = True
-        self._prompt_tokens = len(prompt.token_ids)
-        self._cached_tokens = 0
-        self._miscounted = 0  # the engine's count of output tokens, less that of the ids rebuilt from its text
+        self._tally = Tally(len(prompt.token_ids), keep_steps=keep_steps)
         self._max_held = policy.max_held_tokens
-        self._last_release = 0  # the length of the output when an event last went out
         self._closing_reasoning = False
         self._logprobs = TextLogprobs()
         self._token_report = None
@@ -96,9 +80,12 @@ class Turn:
         follows_a_call = any(outcome.reply.tool_calls for outcome in earlier)
         self._gate = CallGate(conversation, may_retry=may_retry, follows_a_call=follows_a_call)
         self._repeated_calls = RepeatedCalls(policy.loop_limit or 0)
-        self._has_gate = CallGate.is_needed(conversation)
         self._stages = self._choose_stages()
         self._passed: list[ev.Event] = [] if self._stages else self.parsed
+        gate = self._gate if self._gate in self._stages else None
+        self.plain = PlainReader(
+            self._parser, gate, self._tally, ids=self.output_ids, parsed=self.parsed, passed=self._passed
+        )
         # These can end a turn, or speak of single tokens. Read one by one, a batch's size cannot change the outcome.
         self._token_by_token = (
             bool(conversation.stop)
@@ -107,12 +94,14 @@ class Turn:
             or conversation.thinking_budget is not None
             or conversation.sampling.logprobs is not None
         )
-        self._plain_until = 0  # the length of output up to which batches can be plain
-        self._plain_room = 0  # and how many characters they may add
         self._may_retry = may_retry
         self._may_stop_answer = bool(conversation.stop) and conversation.answer_schema is not None
         self._check_cost = CheckCost(conversation, tokens)
         self.has_checks = self._check_cost.checks_anything  # if not, `may_wait` need not be asked
+
+    @property
+    def steps(self) -> list[Step] | None:
+        return self._tally.steps
 
     @property
     def tokens_left(self) -> int:
@@ -120,9 +109,10 @@ class Turn:
 
     @property
     def usage(self) -> ev.Usage:
-        output_tokens = len(self.output_ids) + self._miscounted
+        tally = self._tally
+        output_tokens = len(self.output_ids) + tally.miscounted
         reasoning_tokens = min(self._parser.reasoning_tokens, output_tokens)
-        return ev.Usage(self._prompt_tokens, self._cached_tokens, output_tokens, reasoning_tokens)
+        return ev.Usage(tally.prompt_tokens, tally.cached_tokens, output_tokens, reasoning_tokens)
 
     @property
     def loops(self) -> int:
@@ -154,15 +144,12 @@ class Turn:
     def write(self, ids: list[int]) -> list[ev.Event]:
         """Write ids as if the model had, ahead of each request to the engine. They count towards the token limit."""
         ids = ids[: max(self.tokens_left, 0)]
-        if self.steps is not None:
-            self.steps.append(Step(time.monotonic(), Batch(ids), forced=True))
+        self._tally.note_written(ids, len(self.output_ids))
         if self.interrupted:
             self.closings += 1
             self.interrupted = False
             self._closing_reasoning = True
-        self._plain_until = 0
-        start = len(self.output_ids)
-        self._written.append(range(start, start + len(ids)))
+        self.plain.forbid()
         try:
             events = self._read(ids) if ids else []
             if self.outcome is None and self.tokens_left <= 0:
@@ -173,37 +160,12 @@ class Turn:
             return self._token_report.written(ids) + events
         return events
 
-    def extend(self, batch: Batch) -> ev.Delta | None:
-        """Read a plain batch that has no ending, and return its delta, which may be empty. Any other is left unread."""
-        output_ids = self.output_ids
-        length = len(output_ids) + len(batch.ids)
-        if length > self._plain_until:
-            return None
-        delta = self._parser.extend_block(batch.ids, self._plain_room)
-        if delta is None:
-            return None
-        output_ids += batch.ids
-        if batch.cached_tokens or batch.prompt_tokens or self.steps is not None:
-            self._note(batch)
-        if not delta.text:
-            return delta
-        self.parsed.append(delta)
-        if self._stages:
-            if type(delta) is ev.ArgumentsDelta and self._has_gate:
-                self._plain_room -= len(delta.text)
-                delta = self._gate.extend(delta)
-                if not delta.text:
-                    return delta
-            self._passed.append(delta)
-        self._last_release = length
-        return delta
-
     def feed(self, batch: Batch) -> list[ev.Event]:
         """Read what the model has sampled."""
         ending = batch.ending
-        if ending is None and (delta := self.extend(batch)) is not None:
+        if ending is None and (delta := self.plain.read(batch)) is not None:
             return [delta] if delta.text else []
-        self._note(batch)
+        self._tally.note(batch)
         read_before = len(self.output_ids)
         try:
             if self._token_by_token:
@@ -213,7 +175,7 @@ class Turn:
             else:
                 events = self._read(batch.ids)
             if ending and not self.interrupted:
-                self._recount(ending.output_tokens)
+                self._tally.recount(ending.output_tokens, len(self.output_ids))
                 events += self._end(ending.reason)
         except OutputError as fault:
             return self._fail(fault)
@@ -221,18 +183,6 @@ class Turn:
         if self._token_report:
             return self._token_report.sampled(batch, len(self.output_ids) - read_before) + events
         return events
-
-    def _note(self, batch: Batch) -> None:
-        """Keep all that a batch says beside its ids."""
-        if self.steps is not None:
-            self.steps.append(Step(time.monotonic(), batch))
-        if batch.prompt_tokens:  # of this request to the engine, whose prompt ends with what the turn had by then
-            self._prompt_tokens = batch.prompt_tokens - self._written[-1].stop
-        if batch.cached_tokens:  # a turn that is ended early never sees the engine's last word
-            self._note_cache(batch.cached_tokens)
-        if batch.ending:
-            self._exact &= batch.ending.exact
-            self._note_cache(batch.ending.cached_tokens)
 
     def _foresee_plain_batches(self) -> None:
         conversation = self.conversation
@@ -242,18 +192,16 @@ class Turn:
             is_watched = bool(conversation.stop)
         speaks_of_tokens = conversation.return_token_ids or conversation.sampling.logprobs is not None
         if is_watched or speaks_of_tokens or self._loop_limit is not None:
-            self._plain_until = 0
-            return
-        self._plain_until = self._last_release + self._max_held
-        room = self._gate.room_before_check
-        self._plain_room = sys.maxsize if room is None else room
+            self.plain.forbid()
+        else:
+            self.plain.allow(self._max_held)
 
     def _choose_stages(self) -> list[_Stage]:
         conversation = self.conversation
         stages: list[_Stage] = []
         if conversation.stop:
             stages.append(StopStrings(conversation.stop))
-        if self._has_gate:
+        if CallGate.is_needed(conversation):
             stages.append(self._gate)
         if self._loop_limit is not None:
             stages.append(self._repeated_calls)
@@ -319,10 +267,10 @@ class Turn:
                 events = stage(events)
             self._passed += events
         if not events:
-            if len(self.output_ids) - self._last_release > self._max_held:
+            if len(self.output_ids) - self.plain.released > self._max_held:
                 raise OutputError(f"the model wrote over {self._max_held} tokens that had to be held back")
             return events
-        self._last_release = len(self.output_ids)
+        self.plain.released = len(self.output_ids)
         last = events[-1]
         if type(last) is ev.Finish:
             self._finish(last)
@@ -330,17 +278,6 @@ class Turn:
         if self.conversation.include_reasoning:
             return events
         return [event for event in events if not isinstance(event, _REASONING)]
-
-    def _note_cache(self, tokens: int) -> None:
-        """A later request of the turn finds the turn's own prompt in the cache, which saved the client nothing."""
-        if tokens and not self.closings:
-            self._cached_tokens = min(tokens, self._prompt_tokens)
-
-    def _recount(self, engines_count: int | None) -> None:
-        """Take the engine's own count of this request's tokens, where it gives one."""
-        if engines_count is not None:
-            rebuilt_count = len(self.output_ids) - self._written[-1].stop
-            self._miscounted += engines_count - rebuilt_count
 
     def _finish(self, finish: ev.Finish) -> None:
         """The stages may have dropped calls or ended the turn early, so the reason follows from what was passed on."""
@@ -354,7 +291,8 @@ class Turn:
         elif not bad_call:
             self._check_answer(reply)
         spans = self._spans()
-        self.outcome = Outcome(reply, self.usage, spans, self._exact, reason, finish.stop_string, bad_call=bad_call)
+        exact = self._tally.exact
+        self.outcome = Outcome(reply, self.usage, spans, exact, reason, finish.stop_string, bad_call=bad_call)
         self.interrupted = True
 
     def _check_answer(self, reply: Reply) -> None:
@@ -367,15 +305,15 @@ class Turn:
 
     def _fail(self, fault: OutputError) -> list[ev.Event]:
         """End the turn on a fault. Nothing more of its batch is passed on."""
-        self.outcome = Outcome(collect(self._passed), self.usage, self._spans(), self._exact, fault=fault)
+        self.outcome = Outcome(collect(self._passed), self.usage, self._spans(), self._tally.exact, fault=fault)
         self.interrupted = True
         return []
 
     def _spans(self) -> list[Span]:
         ids = self.output_ids
-        next_starts = [written.start for written in self._written[1:]]
+        next_starts = [written.start for written in self._tally.written[1:]]
         spans = []
-        for written, end in zip(self._written, [*next_starts, len(ids)], strict=True):
+        for written, end in zip(self._tally.written, [*next_starts, len(ids)], strict=True):
             spans.append(Span("written", ids[written.start : written.stop]))
             spans.append(Span("sampled", ids[written.stop : end]))
         return [span for span in spans if span.ids]

@@ -15,7 +15,7 @@ class CheckCost:
     """What it could cost to check all that a turn has written, against the heaviest of its request's schemas."""
 
     def __init__(self, conversation: Conversation, tokens: TokenTable) -> None:
-        self._pieces = tokens.pieces
+        self._lengths = tokens.piece_lengths
         self._weight = _LOOSENED * _heaviest(conversation)
         self._room = longest_quick(self._weight)  # characters
         self._longest_token = _ESCAPED * tokens.longest_piece
@@ -28,7 +28,7 @@ class CheckCost:
 
     def length_of(self, ids: Sequence[int]) -> int:
         """The most characters that these ids can add to a call's arguments."""
-        return _ESCAPED * sum(map(len, map(self._pieces.__getitem__, ids)))
+        return _ESCAPED * sum(map(self._lengths.__getitem__, ids))
 
     def is_quick(self, output_ids: list[int], next_ids: Sequence[int]) -> bool:
         if self._room < 0:

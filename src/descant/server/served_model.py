@@ -8,6 +8,7 @@ from descant.engines import Engine
 from descant.engines.base import HasAdapters
 from descant.errors import DescantError, EngineError
 from descant.model import Model
+from descant.parse.rehearsal import rehearse
 from descant.runner import Runner
 from descant.server.images import ImageAdmission
 from descant.server.plan import ModelPlan
@@ -66,6 +67,7 @@ class ServedModel:
     async def start(self, options: Options) -> None:
         """Start the engine, or raise the reason why it cannot."""
         settings = self.plan.settings
+        await asyncio.to_thread(rehearse, self.model.format, self.model.tokens)
         runner = await Runner.start(self.model, self.engine, settings.policy, keep_steps=self._traces is not None)
         if self._traces:
             self.recorder = Recorder(self._traces, runner, options, only_faults=settings.record_only_faults)

@@ -20,6 +20,8 @@ class ChoiceStyle(NamedTuple):
 
 
 class ChoiceWriter:
+    __slots__ = ("_chunk", "_delta", "_events", "_fields", "_input", "_logprobs", "_style", "_write_delta", "usage")
+
     def __init__(self, chunk: Callable[..., bytes], style: ChoiceStyle) -> None:
         self.usage = ev.Usage()
         self._chunk = chunk

@@ -22,6 +22,7 @@ class OpenAiRoutes(ListsModels):
         "llguidance": "lark",
     }
 
+    keeps_connections = True
     routing = frozenset({"priority", "cache_salt"})
 
     def routing_fields(self, request: EngineRequest) -> JsonObject:

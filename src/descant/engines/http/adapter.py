@@ -47,6 +47,7 @@ class Adapter(ABC):
     grammar_remedy: ClassVar[str] = ""  # what to do about a server that enforces no grammar
     image_remedy: ClassVar[str] = "the engine takes no images"  # what to do about one that takes none
     reads_webp: ClassVar[bool] = True
+    keeps_connections: ClassVar[bool] = False  # llama-server, for one, breaks a connection that has carried a stream
     gives_ids = True
     sampling: ClassVar[frozenset[str]] = frozenset(Sampling.__struct_fields__)
     routing: frozenset[str] = frozenset()
@@ -134,7 +135,9 @@ class Adapter(ABC):
     async def post(self, request: EngineRequest, body: bytes, patience: float) -> Transfer:
         """Start a generation, and return its stream. Any status but 200 is a Refusal."""
         interval = min(patience, self.options.token_timeout)
-        transfer = await self.client.send(self.path_for(request), body, patience, interval, _headers(request.routing))
+        path = self.path_for(request)
+        headers = _headers(request.routing)
+        transfer = await self.client.send(path, body, patience, interval, headers, keep_alive=self.keeps_connections)
         if transfer.status == 200:
             return transfer
         with contextlib.closing(transfer):

@@ -13,7 +13,8 @@ from weakref import WeakSet
 import msgspec
 
 from descant.config import flag
-from descant.engines.http.failures import BusyError, UnavailableError, is_passing
+from descant.engines.http.failures import BusyError, StalledError, UnavailableError, is_passing
+from descant.engines.http.spares import Spares
 from descant.engines.http.transfer import Transfer
 from descant.errors import SetupError
 
@@ -41,6 +42,10 @@ class _InsecureError(UnavailableError):
     pass
 
 
+class _ClosedError(UnavailableError):
+    pass
+
+
 class _Version(msgspec.Struct):
     version: str
 
@@ -49,6 +54,7 @@ class Client:
     def __init__(self, url: str, api_key: str | None) -> None:
         self.key = api_key
         self._transfers: WeakSet[Transfer] = WeakSet()
+        self._spares = Spares()
         self.point_at(url)
 
     def point_at(self, url: str) -> None:
@@ -68,9 +74,7 @@ class Client:
         self._tls = ssl.create_default_context() if parts.scheme == "https" else None
         self.url = f"{parts.scheme}://{authority}{self._prefix}"
         # A compressing proxy would hold tokens back.
-        self._headers = (
-            f"Host: {authority}\r\nUser-Agent: descant\r\nAccept-Encoding: identity\r\nConnection: close\r\n"
-        )
+        self._headers = f"Host: {authority}\r\nUser-Agent: descant\r\nAccept-Encoding: identity\r\n"
         if self.key:
             self._headers += f"Authorization: Bearer {self.key}\r\n"
 
@@ -116,12 +120,34 @@ class Client:
         patience: float,
         interval: float = _ASK_SECONDS,
         headers: Mapping[str, str] | None = None,
+        *,
+        keep_alive: bool = False,
     ) -> Transfer:
         """Send a GET, or a POST of `body`, and wait for its status. The caller closes the transfer."""
-        transfer = Transfer(self._request(path, body, headers or {}), interval)
+        spares = self._spares if keep_alive else None
+        request = self._request(path, body, {**(headers or {}), "Connection": "keep-alive" if keep_alive else "close"})
+        if spares and (spare := spares.take()):
+            try:
+                return await self._start(Transfer(request, interval, spares), spare, patience)
+            except UnavailableError as error:
+                if isinstance(error, StalledError | _ClosedError):
+                    raise
+                # The engine may have closed the connection just as it was taken, which says nothing of its health.
+        return await self._start(Transfer(request, interval, spares), None, patience)
+
+    def close(self) -> None:
+        self._spares.close()
+        for transfer in list(self._transfers):
+            transfer.close(_ClosedError("Descant is shutting down"))
+
+    async def _start(self, transfer: Transfer, spare: asyncio.Transport | None, patience: float) -> Transfer:
         self._transfers.add(transfer)
         try:
-            await self._connect(transfer)
+            if spare:
+                spare.set_protocol(transfer)
+                transfer.connection_made(spare)
+            else:
+                await self._connect(transfer)
             transfer.allow(patience)
             await transfer.head
             if not transfer.status:
@@ -130,10 +156,6 @@ class Client:
             transfer.close()
             raise
         return transfer
-
-    def close(self) -> None:
-        for transfer in list(self._transfers):
-            transfer.close(UnavailableError("Descant is shutting down"))
 
     def _request(self, path: str, body: bytes | None, headers: Mapping[str, str]) -> bytes:
         head = f"{self._prefix}{path} HTTP/1.1\r\n{self._headers}"

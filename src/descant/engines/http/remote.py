@@ -88,6 +88,8 @@ class RemoteEngine:
                     yield batch
                     transfer.allow(token_timeout)
                     batch = await transfer.read_until(read_and_offer)
+                transfer.let_end()
+                transfer = None
                 break
             except (Refusal, UnavailableError) as fault:
                 if isinstance(fault, Refusal) and not streaming and (amended := adapter.amend(fault, request)):

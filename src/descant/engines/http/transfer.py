@@ -1,8 +1,9 @@
-"""One HTTP request and its response, on a connection of their own.
+"""One HTTP request and its response.
 
 Every token passes through here, so httptools parses straight from the socket, and a piece of the body can be dealt with
-in the socket's own callback. A general client costs about twice as much. Nothing else of one is wanted: closing the
-connection is how an engine is told to stop, and llama-server breaks connections that are reused.
+in the socket's own callback. A general client costs about twice as much.
+
+Closing the connection is how an engine is told to stop. So one is used again only after a whole response.
 """
 
 import asyncio
@@ -13,24 +14,27 @@ from typing import Any, TypeVar, cast
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from descant.engines.http.failures import StalledError, UnavailableError
+from descant.engines.http.spares import Spares
 from descant.errors import EngineError
 
 T = TypeVar("T")
 
 _BACKLOG_BYTES = 32768  # beyond this, what a slow caller has not read stays with the engine
+_LINGER_SECONDS = 1.0
 _FRAMING = (b"content-length", b"transfer-encoding")
 
 
 class Transfer(asyncio.Protocol):
     """It fails once `deadline` has passed. Moving that costs nothing: one timer looks at it every `interval`."""
 
-    def __init__(self, request: bytes, interval: float) -> None:
+    def __init__(self, request: bytes, interval: float, spares: Spares | None = None) -> None:
         self.status = 0
         self.headers: dict[bytes, bytes] = {}
         self.deadline = math.inf
         self.patience = 0.0  # the seconds that `deadline` stands for
         self._request = request
         self._interval = interval
+        self._spares = spares
         self._loop = asyncio.get_running_loop()
         self._parts: list[bytes] = []
         self.on_body = self._parts.append
@@ -76,6 +80,15 @@ class Transfer(asyncio.Protocol):
         while len(body) < limit and (data := await self.read()):
             body += data
         return bytes(body)
+
+    def let_end(self) -> None:
+        """Stop reading a response of which only the end is missing, and give that a moment to come."""
+        if self._spares is None or self._parser is None:
+            self.close()
+            return
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = self._loop.call_later(_LINGER_SECONDS, self.close)
 
     def close(self, error: EngineError | None = None) -> None:
         """What has arrived can still be read. After it comes `error`, or else the end."""
@@ -202,5 +215,11 @@ class Transfer(asyncio.Protocol):
             self.head.set_result(None)
 
     def on_message_complete(self) -> None:
-        if self.status:  # not an interim answer, such as 100 Continue
-            self.close()
+        if not self.status:  # an interim answer, such as 100 Continue
+            return
+        transport = self._transport
+        is_reusable = self._parser is not None and self._parser.should_keep_alive()
+        if self._spares and transport and is_reusable and not transport.get_write_buffer_size():
+            self._transport = None
+            self._spares.keep(transport)
+        self.close()

@@ -1,0 +1,50 @@
+"""Connections to one engine that wait for its next request.
+
+That saves a request the round trip to connect, and over TLS the handshake.
+"""
+
+import asyncio
+
+_IDLE_SECONDS = 3  # vLLM and SGLang close an idle connection after 5
+
+
+class Spares:
+    def __init__(self) -> None:
+        self._timers: dict[asyncio.Transport, asyncio.TimerHandle] = {}  # the latest last
+
+    def keep(self, transport: asyncio.Transport) -> None:
+        transport.set_protocol(_Idle(self, transport))
+        transport.resume_reading()
+        self._timers[transport] = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self.drop, transport)
+
+    def take(self) -> asyncio.Transport | None:
+        while self._timers:
+            transport, timer = self._timers.popitem()
+            timer.cancel()
+            if not transport.is_closing():
+                return transport
+        return None
+
+    def drop(self, transport: asyncio.Transport) -> None:
+        timer = self._timers.pop(transport, None)
+        if timer:
+            timer.cancel()
+            transport.abort()
+
+    def close(self) -> None:
+        for transport in list(self._timers):
+            self.drop(transport)
+
+
+class _Idle(asyncio.Protocol):
+    """A server has nothing to say on an idle connection but that it is over."""
+
+    def __init__(self, spares: Spares, transport: asyncio.Transport) -> None:
+        self._spares = spares
+        self._transport = transport
+
+    def data_received(self, data: bytes) -> None:
+        self._spares.drop(self._transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._spares.drop(self._transport)
