@@ -28,6 +28,9 @@ PATHS = {
     "responses": "/v1/responses",
     "messages": "/v1/messages",
     "count_tokens": "/v1/messages/count_tokens",
+    "input_tokens": "/v1/responses/input_tokens",
+    "tokenize": "/tokenize",
+    "detokenize": "/detokenize",
     "conversations": "/v1/conversations",
     "relay": "/v1/completions",
 }

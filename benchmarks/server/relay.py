@@ -21,7 +21,7 @@ _PATIENCE_SECONDS = 900
 
 async def relay(engine: Client, scope, receive, send) -> None:
     body = await Request(scope, receive).body()
-    with closing(await engine.send(scope["path"], body, _PATIENCE_SECONDS)) as transfer:
+    with closing(await engine.send(scope["path"], [body], _PATIENCE_SECONDS)) as transfer:
         headers = [(b"content-type", b"text/event-stream")]
         await send({"type": "http.response.start", "status": transfer.status, "headers": headers})
         while data := await transfer.read():

@@ -1,7 +1,4 @@
-"""A request's bytes as a JSON object.
-
-A search holds the GIL, so a large body is searched in portions. Only the decoder takes all of it at once.
-"""
+"""A request's bytes as a JSON object."""
 
 import codecs
 import json
@@ -13,19 +10,19 @@ import msgspec
 
 from descant.config import Limits, flag
 from descant.core.conversation import JsonObject
+from descant.core.counting import PORTION, count_values, holds_more_values
 from descant.core.surrogates import without_lone_escapes, without_surrogates
 from descant.errors import RequestError
 
+MOST_KEYS = 300_000  # more than a `logit_bias` for every token of the largest vocabularies
+
 _DEFAULT_LIMITS = Limits()
-_PORTION = 1 << 18
 
 
 def read_body(data: bytes, limits: Limits = _DEFAULT_LIMITS) -> JsonObject:
     """Decode a request's body, or raise RequestError if it is no JSON object or is beyond the limits."""
     limit = limits.max_values
-    # Values are counted before decoding, which can make 100 bytes of 3.
-    may_be_crowded = len(data) > limit and sum(map(_count_punctuation, _portions(data))) > limit
-    if may_be_crowded and _count_values(_as_utf8(data)) > limit:
+    if len(data) > limit and holds_more_values(_as_utf8(data), limit):
         raise _too_many_values("the request body holds", limit)
     try:
         body = _decode(data)
@@ -34,14 +31,18 @@ def read_body(data: bytes, limits: Limits = _DEFAULT_LIMITS) -> JsonObject:
     if not isinstance(body, dict):
         raise RequestError("the request body must be a JSON object")
     _check_depth(body, limits.max_depth)
-    if len(data) > limit and sum(map(_count_values, _past_arguments(body))) > limit:
+    if len(data) > MOST_KEYS:
+        _check_width(body)
+    if len(data) > limit and sum(map(count_values, _past_arguments(body))) > limit:
         raise _too_many_values("the arguments of the request's calls hold", limit)
     return body
 
 
-def _check_depth(body: JsonObject, max_depth: int) -> None:
+def levels(body: JsonObject) -> Iterator[list[Any]]:
+    """Yield the objects and arrays at each depth, beginning with the body itself."""
     level: list[Any] = [body]
-    for _ in range(max_depth):
+    while level:
+        yield level
         members: list[Any] = []
         for value in level:
             if type(value) is dict:
@@ -49,9 +50,20 @@ def _check_depth(body: JsonObject, max_depth: int) -> None:
             else:
                 members += value
         level = [member for member in members if type(member) in (dict, list)]
-        if not level:
-            return
-    raise _too_deep(max_depth)
+
+
+def _check_depth(body: JsonObject, max_depth: int) -> None:
+    for depth, _ in enumerate(levels(body), 1):
+        if depth > max_depth:
+            raise _too_deep(max_depth)
+
+
+def _check_width(body: JsonObject) -> None:
+    """A dict is grown and copied in single steps, which hold the GIL."""
+    for level in levels(body):
+        if any(type(value) is dict and len(value) > MOST_KEYS for value in level):
+            message = f"an object in the request body has more than {MOST_KEYS} keys"
+            raise RequestError(message, code="request_too_large", status=413)
 
 
 def _past_arguments(body: JsonObject) -> Iterator[bytes]:
@@ -69,29 +81,6 @@ def _objects(value: Any) -> list[JsonObject]:
     if not isinstance(value, list):
         return []
     return [item for item in value if isinstance(item, dict)]
-
-
-def _portions(data: bytes) -> Iterator[bytes]:
-    for start in range(0, len(data), _PORTION):
-        yield data[start : start + _PORTION]
-
-
-def _count_punctuation(text: bytes) -> int:
-    return sum(map(text.count, b",[{"))
-
-
-def _count_values(json_text: bytes) -> int:
-    """Count the commas and opening brackets outside strings."""
-    count = 0
-    quotes = 0
-    open_escape = b""
-    for portion in _portions(json_text):
-        text = (open_escape + portion).replace(b"\\\\", b"").replace(b'\\"', b"")
-        open_escape = b"\\" if text.endswith(b"\\") else b""
-        pieces = text.split(b'"')
-        count += _count_punctuation(b"".join(pieces[quotes % 2 :: 2]))
-        quotes += len(pieces) - 1
-    return count
 
 
 def _as_utf8(data: bytes) -> bytes:
@@ -114,7 +103,7 @@ def _mended(data: bytes) -> bytearray:
     mended = bytearray()
     start = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
     while start < len(data):
-        end = data.find(b" ", start + _PORTION) + 1 or len(data)  # no escape or character spans a space
+        end = data.find(b" ", start + PORTION) + 1 or len(data)  # no escape or character spans a space
         mended += without_lone_escapes(data[start:end].decode()).encode()
         start = end
     return mended

@@ -7,6 +7,7 @@ from msgspec import Meta
 
 from descant.core.conversation import JsonObject, Routing, Sampling, ToolChoice
 from descant.core.intake import Intake, Wire
+from descant.core.validate import Objects
 from descant.errors import RequestError
 
 Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -99,7 +100,7 @@ class _AnswerFormat(_Schema, kw_only=True):
 
 
 class _AllowedTools(Wire):
-    tools: list[JsonObject]
+    tools: Objects
     mode: Literal["auto", "required"] = "auto"
 
 

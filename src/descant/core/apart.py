@@ -18,7 +18,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+
+from descant.core.piping import receive, send
 
 T = TypeVar("T")
 
@@ -34,6 +36,9 @@ class TooCostlyError(Exception):
     """The work went past a limit. The message says which."""
 
 
+_Question: TypeAlias = tuple[Callable[..., Any], tuple[Any, ...], float]  # the last is its limit in seconds
+
+
 class _Answer(NamedTuple):
     result: Any
     error: Exception | None
@@ -46,7 +51,7 @@ def apart(function: Callable[..., T], *arguments: Any) -> T:
     seconds = CPU_SECONDS if shared_seconds is None else shared_seconds
     if seconds <= 0:
         raise _out_of_time()
-    answer = _pool.ask(pickle.dumps((function, arguments, seconds)))
+    answer = _pool.ask((function, arguments, seconds))
     if answer is None or shared_seconds is not None:
         _spend(seconds if answer is None else answer.seconds)
     if answer is None:
@@ -57,9 +62,9 @@ def apart(function: Callable[..., T], *arguments: Any) -> T:
 
 
 @contextmanager
-def one_allowance() -> Iterator[None]:
-    """Make all the calls of `apart` within share the CPU time that each would have alone."""
-    token = _seconds_left.set(CPU_SECONDS)
+def one_allowance(seconds: float | None = None) -> Iterator[None]:
+    """Make all the calls of `apart` within share so much CPU time, or else what each would have alone."""
+    token = _seconds_left.set(seconds or CPU_SECONDS)
     try:
         yield
     finally:
@@ -87,16 +92,18 @@ class _Helper:
             start_new_session=True,  # Ctrl-C is for the server, which still needs its helpers while it drains
         )
 
-    def ask(self, question: bytes) -> _Answer | None:
+    def ask(self, question: _Question) -> _Answer | None:
         """Return None if the helper has ended, and close it."""
         assert self._process.stdin and self._process.stdout
         try:
-            self._process.stdin.write(question)
-            self._process.stdin.flush()
-            return cast(_Answer, pickle.load(self._process.stdout))
+            send(question, self._process.stdin)
+            return cast(_Answer, receive(self._process.stdout))
         except (OSError, EOFError, pickle.UnpicklingError):
             self.close()
             return None
+        except BaseException:  # half of a question or of an answer is left in the pipe
+            self.close()
+            raise
 
     @property
     def ran_out_of_time(self) -> bool:
@@ -117,7 +124,7 @@ class _Pool:
         self._idle: list[_Helper] = []
         self._places = threading.Semaphore(_MOST_HELPERS)
 
-    def ask(self, question: bytes) -> _Answer | None:
+    def ask(self, question: _Question) -> _Answer | None:
         """Return None if the time ran out."""
         with self._places:
             for helper in self._candidates():
@@ -145,7 +152,7 @@ def _serve(memory_bytes: int) -> None:
     _limit_memory(memory_bytes)
     while _resident_bytes() < memory_bytes // 2:
         _set_timers(idle_seconds=_IDLE_SECONDS)
-        function, arguments, seconds = pickle.load(sys.stdin.buffer)
+        function, arguments, seconds = receive(sys.stdin.buffer)
         _set_timers(cpu_seconds=seconds)
         start = time.process_time()
         result = error = None
@@ -156,8 +163,8 @@ def _serve(memory_bytes: int) -> None:
         except Exception as raised:
             error = raised
         _set_timers()
-        pickle.dump(_Answer(result, error, time.process_time() - start), sys.stdout.buffer)
-        sys.stdout.buffer.flush()
+        send(_Answer(result, error, time.process_time() - start), sys.stdout.buffer)
+        del arguments, result
 
 
 def _set_timers(*, cpu_seconds: float = 0, idle_seconds: float = 0) -> None:

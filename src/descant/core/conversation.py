@@ -63,7 +63,7 @@ class Tool(Struct, frozen=True):
         return {"type": "function", "function": function}
 
 
-class Call(Struct, frozen=True):
+class Call(Struct, frozen=True, gc=False):
     """A call in the history. `arguments` is the text the client sent, which need not be valid JSON."""
 
     id: str
@@ -72,7 +72,7 @@ class Call(Struct, frozen=True):
     written_id: str = ""  # the id in the model's own tokens, where a prompt holds those
 
 
-class Message(Struct, frozen=True):
+class Message(Struct, frozen=True, gc=False):
     role: Role
     content: str = ""
     reasoning: str = ""
@@ -143,6 +143,7 @@ class Conversation(Struct, frozen=True):
     documents: tuple[JsonObject, ...] = ()  # for the model to answer from
     routing: Routing = Routing()
     return_token_ids: bool = False  # a trainer wants every token as it was sampled, bad calls included
+    outsized: bool = False  # the server has found it too large to write in its own process
 
     def __post_init__(self) -> None:
         declared = {tool.name for tool in self.tools if not tool.withdrawn}

@@ -27,6 +27,9 @@ class Wire(Struct):
     harmless: ClassVar[tuple[str, ...]] = ()
     refused: ClassVar[Mapping[str, str]] = {}  # each with what to do instead
 
+    def __post_init__(self) -> None:
+        """Do nothing. To run any Python at all lets other threads in, while msgspec makes a long list of these."""
+
 
 W = TypeVar("W", bound=Wire)
 

@@ -20,6 +20,7 @@ PARSER_MARKS = range(0xD802, 0xD880)  # one for each control token that a format
 CONTINUE_HERE = "\ud880"  # where a message ends that the model is to continue
 PROMPT_MARKS = range(0xD881, 0xE000)  # one for each control token that a template writes
 
+_PORTION = 1 << 16
 _ESCAPE = re.compile(r"\\(?:\\|u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2})|(?P<lone>u(?i:d[89a-f][0-9a-f]{2})))")
 
 
@@ -28,7 +29,8 @@ def without_surrogates(text: str) -> str:
     if text.isascii():
         return text
     try:
-        text.encode()
+        for start in range(0, len(text), _PORTION):  # encoding holds the GIL
+            text[start : start + _PORTION].encode()
     except UnicodeEncodeError:
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return text

@@ -19,7 +19,10 @@ class TokenTable:
     bos_ids: Sequence[int] = ()  # the token that begins a text, if the vocabulary has one
 
     def decode(self, ids: Sequence[int]) -> str:
-        return b"".join(self.pieces[token] for token in ids).decode(errors="replace")
+        data = bytearray()
+        for token in ids:
+            data += self.pieces[token]
+        return data.decode(errors="replace")
 
     @cached_property
     def ordinary_ids(self) -> Mapping[bytes, int]:
@@ -38,6 +41,8 @@ class TokenTable:
 
     def spell(self, data: bytes) -> list[int]:
         """Ordinary ids that decode to exactly `data`. Longest piece first, so not always the tokenizer's own choice."""
+        if not data:
+            return []  # without making the table, which takes 10 MB
         known, ids, start = self.ordinary_ids, [], 0
         while start < len(data):
             ends = range(min(len(data), start + _LONGEST_PIECE), start, -1)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 from descant.core.conversation import InputGrammar, JsonObject, Tool
 from descant.core.intake import Intake, Wire
+from descant.core.validate import Objects
 from descant.errors import RequestError
 
 ToolLike: TypeAlias = Tool | Mapping[str, Any]
@@ -16,7 +17,7 @@ class Declaration(Wire, kw_only=True):
 
     defer_loading: bool | None = None  # read by those who know whether the request can load a tool
     allowed_callers: list[str] | None = None
-    input_examples: list[JsonObject] | None = None
+    input_examples: Objects | None = None
     strict: bool | None = None
     harmless: ClassVar = ("eager_input_streaming",)
 

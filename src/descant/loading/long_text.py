@@ -18,8 +18,8 @@ PORTION = 1 << 15  # characters
 LONGEST_RUN = 2_000_000  # characters that cannot be cut
 _OVERLAP = 256
 _MOST_TRIES = 16
-# A separator after a letter or a digit.
-_WORD_END = re.compile(r"(?<=[^\W\d_])[ \n\",，。、]|(?<=\d)[ ,]")
+# A space after anything but whitespace, or another separator after a letter or a digit.
+_WORD_END = re.compile(r"(?<=\S) |(?<=[^\W\d_])[\n\",，。、]|(?<=\d),")
 
 
 class Stretch(Struct, frozen=True, gc=False, cache_hash=True):

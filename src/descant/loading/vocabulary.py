@@ -14,13 +14,14 @@ from typing import Any, TypeAlias
 
 import msgspec
 
+from descant.core.bulk import join_gradually
 from descant.core.conversation import JsonObject
 from descant.core.packed_ids import PackedIds
 from descant.core.surrogates import without_surrogates
 from descant.errors import ModelError
 from descant.loading import encoders
 from descant.loading.hiding import hide_controls
-from descant.loading.long_text import Stretch, encode_in_portions
+from descant.loading.long_text import PORTION, Stretch, encode_in_portions
 from descant.loading.vocabulary_cache import EncodingCache
 from descant.loading.vocabulary_spec import added_token, is_control, read_pieces, with_added_tokens
 
@@ -67,11 +68,16 @@ class Vocabulary:
 
     def encode(self, text: str) -> list[int]:
         """Encode as the ordinary tokenizer does, where a control token's spelling is that token. No BOS is added."""
-        text = without_surrogates(text)
         ordinary = self._encode_ordinary
         if ordinary is None:
-            return self._encode_by_parts(text)
-        return ordinary([text])[0]
+            return self.encode_packed(text).as_list()
+        return ordinary([without_surrogates(text)])[0]
+
+    def encode_packed(self, text: str) -> PackedIds:
+        """Do the same a little at a time, if a search can find the control tokens."""
+        if self._control_spellings is None:
+            return PackedIds.of(self.encode(text))
+        return next(self.encode_each([self._parts(without_surrogates(text), self._control_spellings)]))
 
     def drop_ordinary_tokenizer(self) -> None:
         """Free half of the memory, if `encode` can do without. Until then the ordinary tokenizer checks the plain."""
@@ -97,12 +103,21 @@ class Vocabulary:
         for items in split:
             yield PackedIds.joined(map(encoded.__getitem__, items))
 
-    def _encode_by_parts(self, text: str) -> list[int]:
-        """Find the control tokens here, and encode the rest as plain text."""
-        assert self._control_spellings is not None
-        parts = re.split(self._control_spellings, text)  # text and spellings take turns
-        parts[1::2] = map(Marker, parts[1::2])
-        return self.encode_parts(parts)
+    def _parts(self, text: str, spellings: str) -> Iterator[str]:
+        """Cut text at the spellings of control tokens. A search holds the GIL, so each covers only a portion."""
+        search = re.compile(spellings).search
+        longest = max(map(len, self.controls))
+        start = 0
+        place = 0
+        while place < len(text):
+            found = search(text, place, place + PORTION + longest)
+            if found is None or found.start() >= place + PORTION:
+                place += PORTION
+                continue
+            yield text[start : found.start()]
+            yield Marker(found[0])
+            start = place = found.end()
+        yield text[start:]
 
     def _stand_in_tokens(self) -> list[JsonObject]:
         first_free = len(self.pieces)
@@ -115,19 +130,19 @@ class Vocabulary:
         """Return the ids of the control tokens, and the text between them."""
         items: list[int | Stretch] = []
         before = None
-        text = ""
+        texts = []
         for token in parts:
             if isinstance(token, Marker):
                 token = self.controls.get(token, token)
             if isinstance(token, str):
-                text += without_surrogates(token)
+                texts.append(without_surrogates(token))
                 continue
-            if text:
-                items += self._stretch(text, before, token)
+            if texts:
+                items += self._stretch(join_gradually(texts), before, token)
             items.append(token)
             before = token
-            text = ""
-        return items + self._stretch(text, before, None)
+            texts = []
+        return items + self._stretch(join_gradually(texts), before, None)
 
     def _stretch(self, text: str, before: int | None, after: int | None) -> list[Stretch]:
         """Return the text between two tokens, if any is left once they have taken their whitespace."""

@@ -15,11 +15,12 @@ _CALL = ("f", {"word": "a", "items": [1, {"b": "c"}]})
 
 
 def rehearse(format: Format, tokens: TokenTable) -> None:
-    """Parse a turn with reasoning, text and calls, from its start and from inside its reasoning."""
+    """Parse a full turn from its start and from inside its reasoning, with tools and without."""
     turn = write_turn(format, reasoning="Hm.", text="So.", calls=[_CALL, _CALL])
     opener, _ = split(format.reasoning[0], "reasoning")
-    _read(Parser(format, [_TOOL], tokens=tokens), turn)
-    _read(Parser(format, [_TOOL], start="reasoning", tokens=tokens), turn.removeprefix(format.opening + opener))
+    for tools in ([_TOOL], []):
+        _read(Parser(format, tools, tokens=tokens), turn)
+        _read(Parser(format, tools, start="reasoning", tokens=tokens), turn.removeprefix(format.opening + opener))
 
 
 def _read(parser: Parser, text: str) -> None:

@@ -20,6 +20,7 @@ T = TypeVar("T")
 Step: TypeAlias = Generator[None, None, T]
 
 TEXT_FLOWS = Flows(ParserMarks(), capacity=10_000)  # for parsers without a vocabulary
+_WINDOW = 4096  # characters
 _SPACE = " \t\r\n"
 _SPACES: Any = re.compile(f"[{_SPACE}]*").match
 
@@ -128,15 +129,25 @@ class Scanner:
         """Write content as it comes, up to the option that ends the run. That option is not consumed."""
         delta = None  # the first content may have to open its block
         while True:
-            content, _, found = run.look(self.text, self.position)
+            content = self._content_in_window(run) if len(self.text) - self.position > _WINDOW else ""
+            is_all_read = not content
+            found = None
+            if is_all_read:
+                content, _, found = run.look(self.text, self.position)
             if content:
                 sink.write(self.unmark(content))
                 self.position += len(content)
                 delta = None if self._recordings else sink.delta
             if found:
                 return found
-            self.flow = self._flows.at(run, delta, self.text[self.position :])
-            yield
+            if is_all_read:
+                self.flow = self._flows.at(run, delta, self.text[self.position :])
+                yield
+
+    def _content_in_window(self, run: TextUntil) -> str:
+        """Read long text as if it came in pieces. One search of all of it would hold the GIL, and take much memory."""
+        content, _, _ = run.look_afresh(self.text[self.position : self.position + _WINDOW])
+        return content
 
     def record(self) -> None:
         """Start to keep what is consumed. Recordings nest."""

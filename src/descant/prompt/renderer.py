@@ -24,6 +24,7 @@ from descant.prompt.encoding import MarkedTextEncoder
 from descant.prompt.images import CANNOT_SEE, check_roles, place, without_images
 from descant.prompt.marking_check import SAMPLE_CHAT, SAMPLE_TOOL_LOOP
 from descant.prompt.marks import MARK, PromptMarks
+from descant.prompt.outsized import write_apart
 from descant.prompt.rendered import PackedPrompt
 from descant.prompt.writers import choose_writer
 
@@ -102,6 +103,8 @@ class Renderer:
         if not conversation.messages:
             raise RequestError("at least one message is required", param="messages")
         try:
+            if conversation.outsized:
+                return write_apart(self.writer, conversation)
             return self.writer.write(conversation)
         except RecursionError:
             raise RequestError("a schema, an argument or a template option is nested too deeply") from None

@@ -25,11 +25,14 @@ class TemplateWriter:
 
     def __init__(self, checkpoint: Checkpoint, source: str, format: Format, markers: Collection[str]) -> None:
         self.template = _checked_template(source, checkpoint, format, markers)
-        self.marks = self.template.marks
         self._family = checkpoint.template_family
         self._without_tools: ChatTemplate | None = None
         if checkpoint.template_without_tools:
             self._without_tools = _checked_template(checkpoint.template_without_tools, checkpoint, format, markers)
+
+    @property
+    def marks(self) -> PromptMarks:
+        return self.template.marks
 
     def write(self, conversation: Conversation) -> str:
         if conversation.tools or self._without_tools is None:
@@ -62,6 +65,11 @@ class HarmonyWriter:
         self.template = None
         self.marks = PromptMarks(markers)
         self._format = format
+        self._markers = markers
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A helper process makes its own."""
+        return HarmonyWriter, (self._format, self._markers)
 
     @classmethod
     def stands_in(cls, checkpoint: Checkpoint, format: Format) -> bool:

@@ -50,10 +50,10 @@ class ReplyInProgress:
         return Usage.total(counts)
 
     def numbered(self, events: list[Event]) -> list[Event]:
-        """Give each call among a turn's events its place in the reply. Every batch passes through here."""
-        for event in events:
+        """Give each call among a turn's events its place in the reply."""
+        for place, event in enumerate(events):
             if type(event) is CallStart:
-                events[events.index(event)] = replace(event, index=self._calls)
+                events[place] = replace(event, index=self._calls)
                 self._calls += 1
         return events
 

@@ -38,7 +38,7 @@ from descant.runner.outcome import Outcome
 from descant.runner.sampling import checked_defaults, room_after, settle
 from descant.runner.shortcut import Shortcut
 from descant.runner.steering import Steer, Steering
-from descant.runner.turn import Turn
+from descant.runner.turn import LONG_TURN, Turn
 
 # Which of a request's choices, and what happened in it.
 Progress: TypeAlias = tuple[int, list[Event]]
@@ -129,7 +129,7 @@ class Runner:
                     await anext(batches, None)
                     yield choice, numbered(events)
                     async for batch in batches:
-                        if turn.has_checks and turn.may_wait(batch):
+                        if turn.may_take_long(batch):
                             events = await asyncio.wrap_future(_CHECKING.submit(turn.feed, batch))
                         else:
                             events = turn.feed(batch)
@@ -151,7 +151,10 @@ class Runner:
             reply.generations.append(again)
         if turnstile:
             await turnstile.pass_through()
-        self._remember(generation, outcome, job.scope)
+        if len(turn.output_ids) > LONG_TURN:
+            await asyncio.to_thread(self._remember, generation, outcome, job.scope)
+        else:
+            self._remember(generation, outcome, job.scope)
         yield choice, [*numbered(events), reply.conclude()]
 
     def _batches(self, request: EngineRequest, offer: Offer = decline) -> AsyncGenerator[Batch, None]:

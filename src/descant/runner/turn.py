@@ -34,9 +34,12 @@ from descant.runner.second_try import MOST_TRIES
 from descant.runner.stop_strings import StopStrings
 from descant.runner.tally import Step, Tally
 from descant.runner.token_ids import TokenReport
-from descant.runner.waiting import CheckCost
+from descant.runner.waiting import CheckCost, has_slow_patterns
 
-_LONGEST_RUN = 64  # tokens
+# These count tokens.
+LONG_TURN = 2000
+_LONG_BATCH = 256
+_LONGEST_RUN = 64
 _REASONING = (ev.ReasoningStart, ev.ReasoningDelta, ev.ReasoningEnd)
 
 _Stage: TypeAlias = Callable[[list[ev.Event]], list[ev.Event]]
@@ -97,7 +100,7 @@ class Turn:
         self._may_retry = may_retry
         self._may_stop_answer = bool(conversation.stop) and conversation.answer_schema is not None
         self._check_cost = CheckCost(conversation, tokens)
-        self.has_checks = self._check_cost.checks_anything  # if not, `may_wait` need not be asked
+        self._has_slow_patterns = has_slow_patterns(conversation)
 
     @property
     def steps(self) -> list[Step] | None:
@@ -128,12 +131,14 @@ class Turn:
     def opening_of(self, bad_call: BadCall) -> Opening:
         return self._parser.opening_of(bad_call.start)
 
-    def may_wait(self, batch: Batch) -> bool:
-        """Whether `feed` may wait for a helper process, and so must not be called on the event loop."""
+    def may_take_long(self, batch: Batch) -> bool:
+        """Whether `feed` may work long or wait for a helper process, and so must not be called on the event loop."""
         ids = batch.ids
-        if len(self.output_ids) + len(ids) <= self._check_cost.surely_quick:
-            return False
-        if self._check_cost.is_quick(self.output_ids, ids):
+        length = len(self.output_ids) + len(ids)
+        if len(ids) > _LONG_BATCH or (batch.ending and length > LONG_TURN):
+            return True
+        holds_much = length - self.plain.released > LONG_TURN  # which the parser may read again at its end
+        if not holds_much and not self._has_slow_patterns and self._checks_quickly(ids, length):
             return False
         only_adds = not batch.ending and not self._may_stop_answer and self._parser.count_plain(ids) == len(ids)
         if not only_adds:
@@ -183,6 +188,9 @@ class Turn:
         if self._token_report:
             return self._token_report.sampled(batch, len(self.output_ids) - read_before) + events
         return events
+
+    def _checks_quickly(self, ids: list[int], length: int) -> bool:
+        return length <= self._check_cost.surely_quick or self._check_cost.is_quick(self.output_ids, ids)
 
     def _foresee_plain_batches(self) -> None:
         conversation = self.conversation

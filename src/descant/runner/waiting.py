@@ -1,13 +1,18 @@
-"""Foresees which batches can make a turn wait for a check in a helper process. Those are read off the event loop."""
+"""Foresees what can make a turn slow to read a batch: a check in a helper process, or the parser's patterns for a tool.
+
+Such a batch is read off the event loop.
+"""
 
 import math
 from collections.abc import Sequence
 
 from descant.core.conversation import Conversation
+from descant.core.schema import Schema
 from descant.core.tokens import TokenTable
 from descant.grammar import longest_quick, weight_of
 
 _ESCAPED = 6  # the most characters that one byte of output becomes in JSON
+_QUICK_KEYS = 200  # characters in all the names of a tool's arguments
 _LOOSENED = 2  # the most by which a schema grows in loose_schemas.py
 
 
@@ -22,21 +27,24 @@ class CheckCost:
         self._measured = 0  # tokens
         self.surely_quick = 0  # up to this many tokens, whichever come, `is_quick` need not be asked
 
-    @property
-    def checks_anything(self) -> bool:
-        return self._weight > 0
-
     def length_of(self, ids: Sequence[int]) -> int:
         """The most characters that these ids can add to a call's arguments."""
         return _ESCAPED * sum(map(self._lengths.__getitem__, ids))
 
     def is_quick(self, output_ids: list[int], next_ids: Sequence[int]) -> bool:
+        if not self._weight:
+            return True
         if self._room < 0:
             return False
         self._room -= self.length_of(output_ids[self._measured :])
         self._measured = len(output_ids)
         self.surely_quick = self._measured + self._room // self._longest_token
         return self.length_of(next_ids) <= self._room
+
+
+def has_slow_patterns(conversation: Conversation) -> bool:
+    """When an argument's name is not as declared, the parser compiles patterns for all that are."""
+    return any(sum(map(len, Schema(tool.parameters).keys())) > _QUICK_KEYS for tool in conversation.tools)
 
 
 def _heaviest(conversation: Conversation) -> float:

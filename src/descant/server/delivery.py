@@ -10,11 +10,14 @@ from time import monotonic
 
 from descant.api import Encoder
 from descant.config import Settings
+from descant.core.events import Event
 from descant.errors import DescantError
 from descant.runner import Shortcut
 from descant.server.outlets import Outlet
 from descant.server.rounds import Work
 from descant.server.ticket import Abandoned, Ticket, as_reported
+
+_MOST_EVENTS = 500  # that are written before other streams get their turn
 
 
 class Delivery:
@@ -80,12 +83,19 @@ class Delivery:
             if not opening:
                 self._open_shortcut()
             async for choice, events in progress:
-                frames = self._encoder.feed(choice, events)
-                if frames:
-                    if self._ticket.first_token_at is None:
-                        self._ticket.first_token_at = monotonic()
-                    await self._write(frames)
-                    self._open_shortcut()
+                while len(events) > _MOST_EVENTS:
+                    await self._send(choice, events[:_MOST_EVENTS])
+                    events = events[_MOST_EVENTS:]
+                    await asyncio.sleep(0)
+                await self._send(choice, events)
+
+    async def _send(self, choice: int, events: list[Event]) -> None:
+        frames = self._encoder.feed(choice, events)
+        if frames:
+            if self._ticket.first_token_at is None:
+                self._ticket.first_token_at = monotonic()
+            await self._write(frames)
+            self._open_shortcut()
 
     async def _write(self, frames: bytes) -> None:
         self._close_shortcut()

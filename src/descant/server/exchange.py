@@ -2,14 +2,15 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Iterator
 
 from starlette.requests import Request
 from starlette.types import Message, Receive, Scope, Send
 
 from descant.api.messages import error_body
-from descant.api.wire import encode, openai_error
+from descant.api.wire import openai_error
 from descant.core.conversation import JsonObject
+from descant.core.packed_ids import encode_around_ids
 from descant.errors import DescantError, EngineError, OutputError
 from descant.runner import WriteNow
 from descant.server.ticket import Abandoned, Ticket
@@ -22,6 +23,7 @@ _STATUS_HEADERS = {
     429: {"retry-after": "1"},
 }
 _POLL_SECONDS = 0.25
+_LONGEST_WRITE = 1 << 20  # bytes
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
@@ -80,11 +82,10 @@ class Exchange:
         return watching.done()
 
     async def answer(self, body: JsonObject, status: int = 200) -> None:
-        await self.answer_bytes(encode(body), "application/json", status)
+        await self._answer(encode_around_ids(body), "application/json", status)
 
     async def answer_bytes(self, data: bytes, content_type: str, status: int = 200) -> None:
-        await self._begin(status, {"content-type": content_type, "content-length": str(len(data))})
-        await self.close(data)
+        await self._answer([memoryview(data)], content_type, status)
 
     async def refuse(self, error: DescantError) -> None:
         """Answer with the error body of the API that was asked."""
@@ -111,6 +112,14 @@ class Exchange:
 
     async def close(self, data: bytes = b"") -> None:
         await self._send_unless_left({"type": "http.response.body", "body": data})
+
+    async def _answer(self, pieces: list[memoryview], content_type: str, status: int) -> None:
+        await self._begin(status, {"content-type": content_type, "content-length": str(sum(map(len, pieces)))})
+        *earlier, last = _cut(pieces)
+        for piece in earlier:
+            await self._send_unless_left({"type": "http.response.body", "body": bytes(piece), "more_body": True})
+            await asyncio.sleep(0)
+        await self.close(bytes(last))
 
     async def _watch(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
@@ -149,3 +158,11 @@ class Exchange:
             headers["x-descant-ignored"] = ", ".join(self.ticket.ignored)
         raw = [(name.encode(), value.encode()) for name, value in headers.items()]
         await self._send_unless_left({"type": "http.response.start", "status": status, "headers": raw})
+
+
+def _cut(pieces: list[memoryview]) -> Iterator[memoryview]:
+    for piece in pieces:
+        while len(piece) > _LONGEST_WRITE:
+            yield piece[:_LONGEST_WRITE]
+            piece = piece[_LONGEST_WRITE:]
+        yield piece

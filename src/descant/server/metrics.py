@@ -1,5 +1,6 @@
 """Prometheus metrics."""
 
+import collections
 import os
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
@@ -81,10 +82,10 @@ class Metrics:
         for cause in job.second_tries():
             self._second_tries.labels(cause, model).inc()
         self._loops.labels(model).inc(job.loops)
-        for end in job.call_ends():
-            self._calls.labels(end.status, model).inc()
+        for end, count in collections.Counter(job.call_ends()).items():
+            self._calls.labels(end.status, model).inc(count)
             for repair in end.repairs:
-                self._repairs.labels(repair, model).inc()
+                self._repairs.labels(repair, model).inc(count)
 
     def _observe_history(self, served: ServedModel) -> None:
         """Bring the counters up to the history's own running totals."""

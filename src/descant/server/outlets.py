@@ -1,5 +1,6 @@
 """Where a reply goes: down a stream, or into one body."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Protocol, TypeAlias
@@ -8,6 +9,7 @@ from descant.api import Encoder
 from descant.core.conversation import JsonObject
 from descant.errors import DescantError, StoreError
 from descant.runner import WriteNow
+from descant.runner.turn import LONG_TURN
 from descant.server.exchange import Exchange
 from descant.server.ticket import Abandoned
 
@@ -60,7 +62,11 @@ class WholeOutlet(_HttpOutlet):
 
     async def end(self) -> None:
         await self._keep()
-        await self._exchange.answer(self._encoder.whole())
+        if self._exchange.ticket.usage.output_tokens > LONG_TURN:
+            whole = await asyncio.to_thread(self._encoder.whole)
+        else:
+            whole = self._encoder.whole()
+        await self._exchange.answer(whole)
 
     async def fail(self, error: DescantError) -> None:
         await self._exchange.refuse(error)

@@ -1,9 +1,12 @@
 """Looks up what a Responses request refers to: its previous response or conversation, and items named by their id."""
 
+import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+
+from msgspec.structs import replace
 
 from descant.api import Options, Request, responses
 from descant.api.responses import Links, ResponsesEncoder
@@ -19,6 +22,7 @@ from descant.trace import layout
 
 # A turn that failed or was cancelled leaves its conversation as it was, so that the client can send it again.
 _ANSWERED = ("completed", "incomplete")
+_FEW_ITEMS = 1000  # that are given their ids in a few milliseconds
 
 
 @dataclass(frozen=True)
@@ -27,12 +31,14 @@ class ResolvedRequest:
     links: Links
     history: list[JsonObject]
 
-    @property
+    @cached_property
     def new_items(self) -> list[JsonObject]:
         return responses.identified(self.links.items, len(self.history))
 
     async def save(self, store: Store, owner: str) -> None:
         response = self.request.encoder.whole()
+        if len(self.links.items) > _FEW_ITEMS:
+            await asyncio.to_thread(lambda: self.new_items)
         if self.links.conversation_id is None:
             await store.save_after(owner, response, self.new_items, self.links.previous_response_id, self.history)
             return
@@ -62,7 +68,7 @@ async def resolve(
     recent: Mapping[str, list[JsonObject]] | None = None,
 ) -> ResolvedRequest:
     """`recent` has all the items of responses that the caller remembers, whether they are stored or not."""
-    links = convert(body, Links)
+    links = await service.compute(ticket, partial(convert, body, Links))
     history = []
     if links.conversation_id is not None:
         _check_conversation_links(links)
@@ -79,12 +85,14 @@ async def resolve(
     stored = service.store is not None and links.store is not False
     if ticket.traced:
         ticket.traced.resolved = layout.Resolved(history, looked_up, stored)
-    read = partial(responses.read_resolved, body, options or service.options, history, looked_up, stored=stored)
-    request = await service.compute(ticket, read)
-    if links.conversation_id is not None:
-        items = with_new_ids(items)
-    links = Links(items, links.previous_response_id or None, links.store, links.background, links.conversation_id)
-    return ResolvedRequest(request, links, history)
+
+    def read() -> ResolvedRequest:
+        request = responses.read_resolved(body, options or service.options, history, looked_up, stored=stored)
+        own_items = items if links.conversation_id is None else with_new_ids(items)
+        own_links = replace(links, input=own_items, previous_response_id=links.previous_response_id or None)
+        return ResolvedRequest(request, own_links, history)
+
+    return await service.compute(ticket, read)
 
 
 def _check_conversation_links(links: Links) -> None:
@@ -126,8 +134,7 @@ def _no_previous_response(message: str) -> RequestError:
 
 async def without_references(service: Service, ticket: Ticket, items: list[JsonObject], path: str) -> list[JsonObject]:
     """Replace each reference by the stored item that it names."""
-    named_ids = map(responses.referenced_id, items)
-    references = {place: item_id for place, item_id in enumerate(named_ids) if item_id}
+    references = await service.compute(ticket, partial(_references, items))
     if not references:
         return items
 
@@ -148,3 +155,8 @@ async def without_references(service: Service, ticket: Ticket, items: list[JsonO
     for place, item_id in references.items():
         resolved[place] = found[item_id]
     return resolved
+
+
+def _references(items: list[JsonObject]) -> dict[int, str]:
+    named_ids = map(responses.referenced_id, items)
+    return {place: item_id for place, item_id in enumerate(named_ids) if item_id}

@@ -1,6 +1,7 @@
 """All that a running server holds, and the steps that its routes share. It knows tickets, and nothing of HTTP."""
 
 import asyncio
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor
@@ -10,14 +11,17 @@ from typing import TYPE_CHECKING, TypeVar
 from msgspec.structs import replace
 
 from descant.api import Encoder, Options, Request
+from descant.api.body import read_body
 from descant.api.seal import Sealer
 from descant.config import Settings, flag
 from descant.config.server import check_reloadable
-from descant.core.conversation import Conversation
+from descant.core.bulk import Tree, collector_paused
+from descant.core.conversation import Conversation, JsonObject
 from descant.core.packed_ids import PackedIds
 from descant.errors import RequestError, ShutdownError
 from descant.runner import Shortcut
 from descant.server.access import Access
+from descant.server.bodies import can_decode_at_once, decode_body
 from descant.server.capacity import Capacity
 from descant.server.delivery import Delivery
 from descant.server.fleet import Fleet
@@ -41,6 +45,7 @@ FAREWELL_SECONDS = 1  # for a reply that is stopped to say so
 NO_STORE = f"the server runs with {flag('store')} none"
 _INLINE_BYTES = 16384  # about a millisecond of work, below which a thread costs more than it saves
 _LARGE_BYTES = 1 << 20
+_UNWINDING_SECONDS = 0.1  # by when all else has let go of a request that is over
 
 
 class Service:
@@ -95,7 +100,16 @@ class Service:
         """Do work that grows with the size of a request, so that other streams keep flowing."""
         if ticket.size <= _INLINE_BYTES:
             return work()
+        if ticket.tree:  # reading it makes as many objects again, nearly all of them for a moment
+            work = collector_paused()(work)
         return await self.in_thread(ticket, work)
+
+    async def decode(self, ticket: Ticket, data: bytes) -> JsonObject:
+        limits = self.settings.limits
+        if can_decode_at_once(data):
+            return read_body(data, limits)
+        body, ticket.tree = await self.in_thread(ticket, partial(decode_body, data, limits))
+        return body
 
     async def in_thread(self, ticket: Ticket, work: Callable[[], T]) -> T:
         """Large requests take turns, which bounds their memory and leaves the other threads to the rest."""
@@ -148,6 +162,9 @@ class Service:
             self._record(ticket, ended)
         if ticket.model:
             ticket.model.requests -= 1
+        _forget_frames(ticket.error)
+        if ticket.tree:
+            asyncio.get_running_loop().call_later(_UNWINDING_SECONDS, _free, ticket.tree)
 
     async def drain(self) -> None:
         """Let the requests at work finish. Those that cannot in time end with an error."""
@@ -169,6 +186,8 @@ class Service:
         self.capacity.limits = settings.limits
 
     def _admit(self, ticket: Ticket, request: Request[Encoder], served: ServedModel) -> None:
+        if ticket.tree:
+            ticket.tree.hold(request.conversation.messages)
         count = len(request.conversation.tools)
         limit = self.settings.limits.max_tools
         if count > limit:
@@ -224,3 +243,13 @@ class Service:
         deadline = time.monotonic() + seconds
         while self.capacity.at_work and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
+
+
+def _forget_frames(error: BaseException | None) -> None:
+    """They hold the request and its ticket, which holds the error. Only the garbage collector would free that."""
+    if error:
+        error.__traceback__ = error.__context__ = error.__cause__ = None
+
+
+def _free(tree: Tree) -> None:
+    threading.Thread(target=tree.free, name="descant-freeing", daemon=True).start()

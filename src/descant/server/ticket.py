@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from descant.api import Encoder
 from descant.api.wire import new_id
+from descant.core.bulk import Tree
 from descant.core.conversation import Routing
 from descant.core.events import Usage
 from descant.errors import DescantError, RequestError
@@ -40,6 +41,7 @@ class Ticket:
     owner: str = ""
     traceparent: str = ""  # the client's place in a distributed trace
     size: int = 0  # of the request in bytes, with all that it draws from the store
+    tree: Tree | None = None  # of a body that would take long to free
     skipped_tools: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()  # the paths of fields that were left out
     traced: layout.Request | None = None  # only while the server records

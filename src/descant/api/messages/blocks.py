@@ -17,6 +17,7 @@ from descant.core.conversation import Call, JsonObject, Role
 from descant.core.intake import Intake, Wire
 from descant.core.mcp import offered_name
 from descant.core.parts import PartReader, Parts
+from descant.core.validate import Objects
 
 _Placed: TypeAlias = tuple[JsonObject, str]  # a block, and its path
 
@@ -33,7 +34,7 @@ class _Effort(Wire):
 
 class _Message(Wire):
     role: Literal["user", "assistant", "system"]
-    content: str | list[JsonObject] | None = None
+    content: str | Objects | None = None
     clear_at: Literal["next_user_message", "never"] | None = None
     output_config: _Effort | None = None
     continues: bool = False  # on a thread's stored reply to an answer that the client had begun
@@ -57,7 +58,7 @@ class _Compaction(Wire):
     content: str | None = None
     encrypted_content: str | None = None
     signature: str | None = None
-    tool_changes: list[JsonObject] | None = None
+    tool_changes: Objects | None = None
 
 
 class _ToolResult(Wire):
@@ -83,12 +84,13 @@ class TurnReader:
         self._sealer = sealer
         self._intake = intake
 
-    def read(self, values: Sequence[tuple[Any, str]]) -> None:
-        """Read all the messages, each with its path."""
-        messages = [(self._intake.read(value, _Message, path), path) for value, path in values]
-        users = [index for index, (message, _) in enumerate(messages) if message.role == "user"]
-        last_user = max(users, default=-1)
-        for index, (message, path) in enumerate(messages):
+    def read(self, earlier: Sequence[Any], sent: Sequence[Any]) -> None:
+        """Read the messages of a thread's earlier turns, and then those of the request."""
+        values = [*earlier, *sent]
+        last_user = _last_user(values)
+        for index, value in enumerate(values):
+            path = "thread" if index < len(earlier) else f"messages[{index - len(earlier)}]"
+            message = self._intake.read(value, _Message, path)
             is_past = index < last_user
             if message.output_config and not is_past:
                 self.effort = message.output_config.effort
@@ -214,3 +216,10 @@ def _is_reminder(block: JsonObject) -> bool:
     """Agents add notes of their own to a tool's result, as text that looks like the user's."""
     text = block.get("text")
     return isinstance(text, str) and text.lstrip().startswith(_REMINDER)
+
+
+def _last_user(messages: Sequence[Any]) -> int:
+    for index in reversed(range(len(messages))):
+        if isinstance(messages[index], dict) and messages[index].get("role") == "user":
+            return index
+    return -1

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from descant.core.conversation import JsonObject
 from descant.core.intake import Intake, Wire
 from descant.core.shortening import Clearing, ClearReasoning, ClearResults, Compaction
+from descant.core.validate import Objects
 from descant.errors import RequestError
 
 # Anthropic's defaults.
@@ -16,7 +16,7 @@ _RESULTS_KEPT = 3
 
 
 class ContextManagement(Wire):
-    edits: list[JsonObject] | None = None
+    edits: Objects | None = None
 
 
 class CompactNow(Wire):

@@ -18,6 +18,7 @@ from descant.core.conversation import Conversation, JsonObject, Message, ToolCho
 from descant.core.intake import Intake, Wire
 from descant.core.mcp import McpUse
 from descant.core.parts import PartReader, Parts
+from descant.core.validate import Objects
 from descant.errors import RequestError
 
 _OWN_FIELDS = ("system", "stop_sequences", "thinking", "output_config", "thread")
@@ -53,7 +54,7 @@ class _Body(fields.Common, kw_only=True):
     messages: list[Any]
     max_tokens: fields.Budget | None = None  # 0 only fills the engine's cache
     system: Parts = None
-    tools: list[JsonObject] | None = None
+    tools: Objects | None = None
     tool_choice: _ToolChoice | None = None
     stop_sequences: fields.Stops = None
     thinking: _Thinking | None = None
@@ -142,9 +143,7 @@ def _refuse_hosted_errand(toolbox: Toolbox, intake: Intake) -> None:
 
 
 def _read_messages(system: Content, body: _Body, past: ThreadPast, reader: TurnReader) -> tuple[Message, ...]:
-    earlier = [(message, "thread") for message in past.messages]
-    sent = [(message, f"messages[{index}]") for index, message in enumerate(body.messages)]
-    reader.read(earlier + sent)
+    reader.read(past.messages, body.messages)
     turns = reader.transcript.messages()
     if not turns:
         raise RequestError("at least one message with content is required", param="messages")

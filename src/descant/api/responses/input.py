@@ -16,7 +16,7 @@ from descant.core.content import Content, joined
 from descant.core.conversation import Call, JsonObject, Role, free_form_arguments
 from descant.core.intake import Intake, Wire
 from descant.core.parts import PartReader, Parts
-from descant.core.validate import convert
+from descant.core.validate import Objects, convert
 from descant.errors import RequestError
 
 _MODELS_OWN = ("reasoning", "function_call", "custom_tool_call")
@@ -79,7 +79,7 @@ class _ShellOutput(_Item):
 
 
 class _Tools(_Item):
-    tools: list[JsonObject]
+    tools: Objects
     harmless: ClassVar = (*_Item.harmless, "role")
 
 

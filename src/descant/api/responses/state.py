@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from descant.api.wire import encode, new_id
 from descant.core.conversation import JsonObject
+from descant.core.validate import Objects
 
 _ID_PREFIXES = {
     "message": "msg_",
@@ -25,7 +26,7 @@ class _Named(Struct):
 class Links(Struct):
     """What the server must know of a request before the rest can be read."""
 
-    input: str | list[JsonObject] | None = None
+    input: str | Objects | None = None
     previous_response_id: str | None = None
     store: bool | None = None
     background: bool | None = None

@@ -14,7 +14,7 @@ from descant.core.conversation import JsonObject, Tool
 from descant.core.intake import Intake, Wire
 from descant.core.mcp import offered_name
 from descant.core.tool_shapes import Declaration, check_declaration, read_tool
-from descant.core.validate import convert
+from descant.core.validate import Objects, convert
 from descant.errors import RequestError
 
 _DEFAULT_NAMESPACE = "functions"
@@ -35,7 +35,7 @@ class _Declared(NamedTuple):
 
 class _Namespace(Wire):
     name: str
-    tools: list[JsonObject]
+    tools: Objects
     description: str | None = None
 
 

@@ -5,6 +5,7 @@ from descant.api.responses.tools import Toolbox
 from descant.core.content import Content, joined
 from descant.core.conversation import JsonObject, Tool
 from descant.core.intake import Intake, Wire
+from descant.core.validate import Objects
 
 
 class _Reasoning(Wire):
@@ -22,7 +23,7 @@ class _Entry(Wire):
 
 class _ToolUpdate(Wire):
     add: list[_Entry] | None = None
-    remove: list[JsonObject] | None = None
+    remove: Objects | None = None
     replace: list[_Entry] | None = None
 
 

@@ -177,7 +177,7 @@ class OpenAi(ListsModels):
         """Ask for one token, or give None if the server refuses the request."""
         body = {"model": self.name_for(Routing()), "prompt": prompt, "max_tokens": 1, "temperature": 0}
         encoded = msgspec.json.encode(body | self._extensions | fields)
-        with contextlib.closing(await self.client.send(self.path, encoded, _PROBE_SECONDS)) as transfer:
+        with contextlib.closing(await self.client.send(self.path, [encoded], _PROBE_SECONDS)) as transfer:
             if transfer.status in (429, 502, 503, 504):
                 raise UnavailableError(f"the engine is not ready (HTTP {transfer.status})")
             if transfer.status != 200:

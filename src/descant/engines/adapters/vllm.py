@@ -17,7 +17,7 @@ from descant.errors import EngineError
 # `repetition` cuts off a model that is looping: like the token limit, it leaves the output unfinished.
 _REASONS: dict[str, Literal["stop", "length"]] = {"stop": "stop", "length": "length", "repetition": "length"}
 _IMAGE_PATH = "/inference/v1/generate"
-_LONG_EVENT = 4096
+_FIELD_WITHIN = 1 << 16  # bytes from the start of an event
 _PROMPT_FIELD = b'"prompt_token_ids":['
 _GRAMMAR_FIELDS = {"structural_tag": "structural_tag", "lark": "grammar"}
 
@@ -63,8 +63,6 @@ class VllmReader(Reader):
     _reason: Literal["stop", "length"] | None = None  # the usage follows it, in an event of its own
 
     def read_event(self, data: bytes) -> None:
-        if len(data) > _LONG_EVENT:
-            data = _without_prompt(data)
         event = _decode(data)
         if event.choices is None:
             raise Refusal(event.error)
@@ -86,6 +84,15 @@ class VllmReader(Reader):
             details = event.usage.prompt_tokens_details or _Details()
             self.ending = Ending(self._reason, details.cached_tokens or 0)
 
+    def pare(self, line: bytearray) -> None:
+        """The first event repeats the prompt's ids, which would take long to pass over, and memory for each choice."""
+        field = line.find(_PROMPT_FIELD, 0, _FIELD_WITHIN)
+        if field < 0:
+            return
+        start = field + len(_PROMPT_FIELD)
+        end = line.find(b"]", start)
+        del line[start : len(line) if end < 0 else end]
+
     def read_end(self) -> None:
         if self._reason is not None:
             self.ending = Ending(self._reason)
@@ -103,14 +110,6 @@ class VllmReader(Reader):
                 other = int(key.removeprefix("token_id:"))
                 others.append((self.alternative(other), its_value))
             self.add_logprob(self.piece(token), value, others)
-
-
-def _without_prompt(event: bytes) -> bytes:
-    """The first event repeats the prompt's ids. Finding their end takes a hundredth of the time to pass over each."""
-    start = event.find(_PROMPT_FIELD)
-    if start < 0:
-        return event
-    return event[: start + len(_PROMPT_FIELD)] + event[event.index(b"]", start) :]
 
 
 class Vllm(OpenAiRoutes):

@@ -12,14 +12,14 @@ from msgspec import Struct
 from descant.config import flag
 from descant.config.engine import EngineOptions
 from descant.core.conversation import JsonObject, Routing, Sampling
-from descant.core.packed_ids import encode_with_ids
+from descant.core.packed_ids import encode_around_ids
 from descant.core.tokens import Dialect, TokenTable
 from descant.engines.base import EngineInfo, EngineRequest
 from descant.engines.http.client import Client
 from descant.engines.http.failures import Refusal
 from descant.engines.http.quotes import without_quotes
 from descant.engines.http.reader import Reader
-from descant.engines.http.transfer import Transfer
+from descant.engines.http.transfer import Pieces, Transfer
 from descant.errors import ContextOverflowError, DescantError, EngineError, RequestError, SetupError
 
 _ERROR_BODY_BYTES = 65536
@@ -110,7 +110,7 @@ class Adapter(ABC):
     def broke_on(self, dialect: Dialect) -> None:  # noqa: B027
         """Note that the server dropped the connection when it was given a grammar in this language."""
 
-    def encode(self, request: EngineRequest) -> bytes:
+    def encode(self, request: EngineRequest) -> Pieces:
         """Make a request's body. What engines ignore, answer with a broken stream or die of is refused here."""
         max_tokens = self._token_limit(request)
         for token in request.sampling.logit_bias or ():
@@ -124,7 +124,7 @@ class Adapter(ABC):
                 f"the {self.name} engine cannot read a {request.constraint.dialect} grammar; "
                 "if its grammar backend has changed, restart Descant"
             )
-        return encode_with_ids(self.body(request, max_tokens))
+        return encode_around_ids(self.body(request, max_tokens))
 
     def reads(self, request: EngineRequest) -> bool:
         """Say whether the server takes the request's images and enforces its grammar, if it has any."""
@@ -132,7 +132,7 @@ class Adapter(ABC):
             return False
         return request.constraint is None or request.constraint.dialect == self.info.dialect
 
-    async def post(self, request: EngineRequest, body: bytes, patience: float) -> Transfer:
+    async def post(self, request: EngineRequest, body: Pieces, patience: float) -> Transfer:
         """Start a generation, and return its stream. Any status but 200 is a Refusal."""
         interval = min(patience, self.options.token_timeout)
         path = self.path_for(request)
@@ -149,7 +149,7 @@ class Adapter(ABC):
         named = body | {"model": self.name_for(routing)}
         patience = self.options.first_token_timeout
         interval = min(patience, self.options.token_timeout)
-        return await self.client.send(path, msgspec.json.encode(named), patience, interval, _headers(routing))
+        return await self.client.send(path, [msgspec.json.encode(named)], patience, interval, _headers(routing))
 
     def explain(self, refusal: Refusal, request: EngineRequest) -> DescantError:
         """Turn the engine's report on a request into the error for its client."""

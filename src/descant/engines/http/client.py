@@ -15,7 +15,7 @@ import msgspec
 from descant.config import flag
 from descant.engines.http.failures import BusyError, StalledError, UnavailableError, is_passing
 from descant.engines.http.spares import Spares
-from descant.engines.http.transfer import Transfer
+from descant.engines.http.transfer import Pieces, Transfer
 from descant.errors import SetupError
 
 T = TypeVar("T")
@@ -80,7 +80,7 @@ class Client:
 
     async def ask(self, path: str, shape: type[T], body: object = None) -> T:
         """Make one short request while setting up: a GET, or a POST of `body`."""
-        encoded = None if body is None else msgspec.json.encode(body)
+        encoded = None if body is None else [msgspec.json.encode(body)]
         try:
             transfer = await self.send(path, encoded, _ASK_SECONDS)
         except _InsecureError as error:
@@ -116,7 +116,7 @@ class Client:
     async def send(
         self,
         path: str,
-        body: bytes | None,
+        body: Pieces | None,
         patience: float,
         interval: float = _ASK_SECONDS,
         headers: Mapping[str, str] | None = None,
@@ -157,12 +157,13 @@ class Client:
             raise
         return transfer
 
-    def _request(self, path: str, body: bytes | None, headers: Mapping[str, str]) -> bytes:
+    def _request(self, path: str, body: Pieces | None, headers: Mapping[str, str]) -> Pieces:
         head = f"{self._prefix}{path} HTTP/1.1\r\n{self._headers}"
         head += "".join(f"{name}: {value}\r\n" for name, value in headers.items() if value and value.isprintable())
         if body is None:
-            return f"GET {head}\r\n".encode()
-        return f"POST {head}Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
+            return [f"GET {head}\r\n".encode()]
+        head += f"Content-Type: application/json\r\nContent-Length: {sum(map(len, body))}\r\n"
+        return [f"POST {head}\r\n".encode(), *body]
 
     async def _connect(self, transfer: Transfer) -> None:
         loop = asyncio.get_running_loop()

@@ -82,7 +82,7 @@ async def _try(adapter: Adapter, dialect: Dialect, prompt_ids: list[int]) -> str
 
 
 async def _complete(adapter: Adapter, request: EngineRequest) -> str:
-    body = msgspec.json.encode(adapter.body(request, len(PROBE_WORD)))
+    body = [msgspec.json.encode(adapter.body(request, len(PROBE_WORD)))]
     patience = min(_PATIENCE_SECONDS, adapter.options.start_timeout)
     reader = adapter.reader(adapter.tokens, request)
     ids: list[int] = []

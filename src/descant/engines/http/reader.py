@@ -14,6 +14,7 @@ from descant.errors import EngineError
 IMPOSSIBLE = -9999.0
 
 _LINE_BYTES = 64 << 20  # vLLM repeats the whole prompt in one event, and SGLang the whole output
+_LONG_BYTES = 4096
 _LINE_ENDS = tuple(b"\r\n")
 _SSE_FIELDS = (b":", b"event:", b"id:", b"retry:")
 _PING = re.compile(rb"\{\s*\}")  # what some proxies send to keep a connection open
@@ -44,10 +45,13 @@ class Reader(ABC):
     def read_end(self) -> None:  # noqa: B027
         """The stream is over and `ending` is not set. For engines whose last events are optional."""
 
+    def pare(self, line: bytearray) -> None:  # noqa: B027
+        """Remove what is of no use from a long line, which may be unfinished and may have been pared before."""
+
     def feed(self, data: bytes) -> Batch | None:
         """Return all that `data` completes as one batch. Empty `data` ends the stream, which must have finished."""
         lines = data.splitlines()
-        if self._partial or not data or data[-1] not in _LINE_ENDS:
+        if self._partial or not 0 < len(data) < _LONG_BYTES or data[-1] not in _LINE_ENDS:
             self._carry_over(lines, data)
         try:
             for line in lines:
@@ -104,9 +108,12 @@ class Reader(ABC):
         elif data[-1] not in _LINE_ENDS:
             rest = lines.pop()
         if lines:
-            lines[0] = bytes(self._partial) + lines[0]
+            self._partial += lines[0]
+            self.pare(self._partial)
+            lines[0] = bytes(self._partial)
             self._partial.clear()
         self._partial += rest
+        self.pare(self._partial)
         if len(self._partial) > _LINE_BYTES:
             raise EngineError(f"the engine sent a line of more than {_LINE_BYTES >> 20} MiB")
 

@@ -8,8 +8,8 @@ Closing the connection is how an engine is told to stop. So one is used again on
 
 import asyncio
 import math
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
@@ -18,6 +18,7 @@ from descant.engines.http.spares import Spares
 from descant.errors import EngineError
 
 T = TypeVar("T")
+Pieces: TypeAlias = Sequence[bytes | memoryview]
 
 _BACKLOG_BYTES = 32768  # beyond this, what a slow caller has not read stays with the engine
 _LINGER_SECONDS = 1.0
@@ -27,7 +28,7 @@ _FRAMING = (b"content-length", b"transfer-encoding")
 class Transfer(asyncio.Protocol):
     """It fails once `deadline` has passed. Moving that costs nothing: one timer looks at it every `interval`."""
 
-    def __init__(self, request: bytes, interval: float, spares: Spares | None = None) -> None:
+    def __init__(self, request: Pieces, interval: float, spares: Spares | None = None) -> None:
         self.status = 0
         self.headers: dict[bytes, bytes] = {}
         self.deadline = math.inf
@@ -167,8 +168,8 @@ class Transfer(asyncio.Protocol):
             # While reading is paused, TLS reads on into a buffer, which uvloop drops if the engine then closes without
             # close_notify. With these limits it stops at the first byte that waits, and so never meets the end early.
             transport.set_read_buffer_limits(high=1, low=0)
-        self._transport.write(self._request)
-        self._request = b""
+        self._transport.writelines(self._request)
+        self._request = ()
 
     def data_received(self, data: bytes) -> None:
         if self._parser is None:
@@ -179,15 +180,16 @@ class Transfer(asyncio.Protocol):
             self.close(UnavailableError("the engine's answer is not HTTP"))
         if not self._parts:
             return
-        if self._waiter is not None and len(data) < _BACKLOG_BYTES:
+        if self._waiter is not None:
             self._deliver()
-            return
+            if len(data) <= _BACKLOG_BYTES:
+                return
+            # The event loop would read megabytes of this stream before it turned to another.
+            self._loop.call_soon(self._catch_up)
         self._announce_arrival()
         self._backlog += len(data)
         if self._backlog > _BACKLOG_BYTES and self._transport is not None:
             self._transport.pause_reading()
-        if self._waiter is not None:  # the event loop would read megabytes of this stream before it turns to another
-            self._loop.call_soon(self._catch_up)
 
     def connection_lost(self, exc: Exception | None) -> None:
         if exc is None and self.status and not self._framed:  # such a body ends with its connection

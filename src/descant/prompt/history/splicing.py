@@ -62,7 +62,7 @@ class History:
 
     def trail_of(self, conversation: Conversation, scope: str) -> Trail | None:
         """Do the slow part of `render` and `remember` ahead of them, and once for both."""
-        if self._mode == "render":
+        if self._ignores(conversation):
             return None
         return Trail(scrub(self._renderer.with_images_fitted(conversation)), scope)
 
@@ -70,7 +70,7 @@ class History:
         self, conversation: Conversation, *, scope: str = "", context: int | None = None, trail: Trail | None = None
     ) -> PackedPrompt:
         """Render a prompt. One that is far longer than `context` tokens is refused early."""
-        if self._mode == "render":
+        if self._ignores(conversation):
             return self._renderer.render(conversation, scope=scope, context=context)
         conversation = self._renderer.with_images_fitted(conversation)
         try:
@@ -96,7 +96,7 @@ class History:
         """Keep a turn. `output_ids` is all that followed `prompt`, up to its stop token; `message` is what it said."""
         tokens = self._renderer.tokens
         ended = bool(output_ids) and output_ids[-1] in tokens.stop_ids
-        if self._mode == "render" or conversation.continue_final_message or not ended:
+        if self._ignores(conversation) or conversation.continue_final_message or not ended:
             return
         call_ids = written_ids(self._renderer, output_ids, message.calls)
         if call_ids is None:
@@ -108,6 +108,9 @@ class History:
         thoughts = trail.thoughts_with(message)
         past = Past(ids, thoughts, call_ids, _rivalled(thoughts, self._store.find(key)))
         self._store.add(key, past, trail.last_key)
+
+    def _ignores(self, conversation: Conversation) -> bool:
+        return self._mode == "render" or conversation.outsized
 
     def _count(self, outcome: str) -> None:
         with self._counting:

@@ -5,7 +5,7 @@ the style that it expects. Descant writes only what the template cannot: a tool 
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -48,6 +48,11 @@ class ChatTemplate:
         self._special_tokens = {"bos_token": "", "eos_token": "", **(special_tokens or {})}
         self._format = format
         self._markers = frozenset((*_CUT_AT, *markers))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A helper process compiles its own."""
+        make = partial(ChatTemplate, format=self._format, markers=self._markers)
+        return make, (self.source, self._special_tokens)
 
     @cached_property
     def traits(self) -> Traits:

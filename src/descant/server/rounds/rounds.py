@@ -9,6 +9,7 @@ from descant.core.conversation import Conversation
 from descant.core.events import Event
 from descant.core.packed_ids import PackedIds
 from descant.core.reply import Reply, collect
+from descant.prompt.outsized import measured
 from descant.runner import Job, Progress, Runner, Shortcut
 from descant.server.ticket import Ticket
 
@@ -16,6 +17,7 @@ InThread: TypeAlias = Callable[[Callable[[], Any]], Awaitable[Any]]
 
 _NEARLY_FULL = 0.9
 _UNKNOWN_CONTEXT = 131072
+_NEVER_OUTSIZED = 200_000  # bytes of a request
 
 
 class Rounds:
@@ -33,7 +35,8 @@ class Rounds:
 
     async def prompt_ids(self, conversation: Conversation) -> PackedIds:
         """Give the ids of a prompt, even of one that is too long."""
-        ids: PackedIds = await self._in_thread(partial(self._runner.prompt_ids, conversation, scope=self.ticket.owner))
+        write = partial(self._runner.prompt_ids, scope=self.ticket.owner)
+        ids: PackedIds = await self._in_thread(lambda: write(self._measured(conversation)))
         return ids
 
     async def count(self, conversation: Conversation) -> int:
@@ -41,8 +44,8 @@ class Rounds:
 
     async def prepare(self, conversation: Conversation) -> Job:
         """Prepare the next round. Even a short schema can take long, so this is always done in a thread."""
-        prepare = partial(self._runner.prepare, conversation, scope=self.ticket.owner, choices=self._choices)
-        job: Job = await self._in_thread(prepare)
+        prepare = partial(self._runner.prepare, scope=self.ticket.owner, choices=self._choices)
+        job: Job = await self._in_thread(lambda: prepare(self._measured(conversation)))
         self.ticket.jobs.append(job)
         return job
 
@@ -56,3 +59,8 @@ class Rounds:
             async for _, batch in progress:
                 events += batch
         return collect(events)
+
+    def _measured(self, conversation: Conversation) -> Conversation:
+        if self.ticket.size < _NEVER_OUTSIZED:
+            return conversation
+        return measured(conversation)

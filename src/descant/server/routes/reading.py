@@ -3,7 +3,6 @@
 from functools import partial
 
 from descant.api import ApiName
-from descant.api.body import read_body
 from descant.core.conversation import JsonObject
 from descant.errors import RequestError
 from descant.server.compression import decompress, read_encoding
@@ -12,6 +11,7 @@ from descant.server.service import Service
 from descant.trace import layout
 from descant.trace.redact import unreadable_body
 
+_QUICKLY_JOINED = 4 << 20  # bytes
 _RECORDED: dict[str, ApiName] = {
     "/v1/chat/completions": "chat",
     "/v1/responses": "responses",
@@ -24,7 +24,7 @@ async def read_json(service: Service, exchange: Exchange) -> JsonObject:
     data = await _read_bytes(service, exchange)
     api = _RECORDED.get(ticket.route) if service.settings.record else None
     try:
-        body = await service.compute(ticket, partial(read_body, data, service.settings.limits))
+        body = await service.decode(ticket, data)
     except RequestError:
         if api:
             unreadable = await service.compute(ticket, partial(unreadable_body, data))
@@ -47,7 +47,10 @@ async def _read_bytes(service: Service, exchange: Exchange) -> bytes:
         service.check_size(size)
         service.capacity.take_bytes(ticket, size)
     exchange.watch()
-    data = b"".join(pieces)
+    if size > _QUICKLY_JOINED:
+        data = await service.in_thread(ticket, partial(b"".join, pieces))
+    else:
+        data = b"".join(pieces)
     if encoding is None:
         return data
 

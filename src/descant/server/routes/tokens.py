@@ -1,11 +1,11 @@
 """`/tokenize` and `/detokenize`, in the shapes of vLLM and of llama-server. No engine is asked."""
 
-from collections.abc import Sequence
 from functools import partial
 
 from descant.api import chat
 from descant.core.conversation import JsonObject
 from descant.core.intake import Intake, Wire
+from descant.core.packed_ids import PackedIds
 from descant.core.tokens import TokenTable
 from descant.errors import RequestError
 from descant.server.exchange import Exchange
@@ -31,7 +31,6 @@ async def tokenize(service: Service, exchange: Exchange) -> None:
     ticket = exchange.ticket
     with service.capacity.slot(ticket):
         body = await read_json(service, exchange)
-        ids: Sequence[int]
         if "messages" in body:
             request = await service.compute(ticket, partial(chat.read, {"model": ""} | body, service.options))
             ids = await service.prompt_ids(ticket, request)
@@ -52,7 +51,7 @@ async def detokenize(service: Service, exchange: Exchange) -> None:
         await exchange.answer({"prompt": text, "content": text})
 
 
-async def _encode_text(service: Service, ticket: Ticket, body: JsonObject) -> list[int]:
+async def _encode_text(service: Service, ticket: Ticket, body: JsonObject) -> PackedIds:
     intake = Intake()
     asked = intake.read(body, _Text)
     text = asked.content if asked.prompt is None else asked.prompt
@@ -63,7 +62,7 @@ async def _encode_text(service: Service, ticket: Ticket, body: JsonObject) -> li
             intake.ignore(name)
     ticket.note_ignored(intake.ignored)
     model = service.choose_model(ticket, asked.model, generates=False).model
-    return await service.in_thread(ticket, partial(model.encode, text))
+    return await service.in_thread(ticket, partial(model.renderer.vocabulary.encode_packed, text))
 
 
 def _decode(tokens: TokenTable, ids: list[int]) -> str:

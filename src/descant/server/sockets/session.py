@@ -9,7 +9,6 @@ from typing import TypeAlias
 from starlette import status
 from starlette.requests import HTTPConnection
 
-from descant.api.body import read_body
 from descant.core.conversation import JsonObject
 from descant.errors import DescantError, RequestError, ShutdownError
 from descant.server.service import Service
@@ -110,7 +109,7 @@ class Session:
         service.check_size(len(message), "the message")
         service.capacity.take_bytes(ticket, len(message))
         try:
-            event = await service.compute(ticket, partial(read_body, message, service.settings.limits))
+            event = await service.decode(ticket, message)
         except RequestError:
             if service.settings.record:
                 unreadable = await service.compute(ticket, partial(unreadable_body, message))
