@@ -67,7 +67,7 @@ def main() -> None:
         "fleet": partial(on_bench, fleet.report),
         "crowd": partial(on_bench, crowd.report),
         "limits": partial(on_bench, limits.report),
-        "bounds": partial(on_bench, bounds.report),
+        "bounds": bounds.report,
         "imports": imports.report,
     }
     if unknown := set(arguments.parts) - set(parts):

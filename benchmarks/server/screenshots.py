@@ -32,9 +32,9 @@ def smolvlm() -> Iterator[Path]:
         yield Path(folder)
 
 
-def screenshot(seed: int) -> bytes:
+def screenshot(seed: int, side: int = _SIDE) -> bytes:
     data = io.BytesIO()
-    PIL.Image.frombytes("RGB", (_SIDE, _SIDE), random.Random(seed).randbytes(3 * _SIDE**2)).save(data, "PNG")
+    PIL.Image.frombytes("RGB", (side, side), random.Random(seed).randbytes(3 * side**2)).save(data, "PNG")
     return data.getvalue()
 
 

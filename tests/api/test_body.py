@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from descant.api import body
 from descant.api.body import read_body
 from descant.config import Limits
+from descant.core import counting
 from descant.core.surrogates import without_surrogates
 from descant.errors import RequestError
 
@@ -21,7 +22,8 @@ def test_values_are_counted_exactly_and_halves_are_replaced(texts, portion, enco
     data = json.dumps({"a": texts}).encode(encoding)
     values = len(texts) + 1
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(body, "_PORTION", portion)
+        patch.setattr(body, "PORTION", portion)
+        patch.setattr(counting, "PORTION", portion)
         assert read_body(data, Limits(max_values=values)) == {"a": list(map(without_surrogates, texts))}
         with pytest.raises(RequestError, match="JSON values"):
             read_body(data, Limits(max_values=values - 1))
@@ -48,3 +50,10 @@ def test_the_values_inside_past_arguments_have_the_same_limit(holding):
 def test_a_broken_escape_is_not_mended():
     with pytest.raises(RequestError, match="not valid JSON"):
         read_body(rb'{"a": "\ud8zz"}')
+
+
+def test_one_object_has_a_limit_on_its_keys(monkeypatch):
+    monkeypatch.setattr(body, "MOST_KEYS", 3)
+    assert read_body(b'{"a": [{"1": 0, "2": 0, "3": 0}]}')
+    with pytest.raises(RequestError, match="more than 3 keys"):
+        read_body(b'{"a": [{"1": 0, "2": 0, "3": 0, "4": 0}]}')

@@ -219,3 +219,11 @@ def test_every_spelling_of_server_sent_events_is_read(size, line_end, start, pin
     data = (start + sse(first, ping, last, ping, "data: [DONE]")).replace(b"\n", line_end)
     output = read(VllmReader, data, size)
     assert (output.ids, output.ending) == ([5, 6], Ending("length"))
+
+
+@pytest.mark.parametrize("size", [1, 7, 4096, 5000, 10**9])
+def test_the_prompt_that_vllm_repeats_is_passed_over_however_it_is_cut(size):
+    choice = {"text": '"prompt_token_ids":[', "prompt_token_ids": list(range(3000)), "token_ids": [65, 66]}
+    first = "data: " + json.dumps({"choices": [choice]}, separators=(",", ":"))
+    last = {"choices": [{"token_ids": [67], "finish_reason": "length"}]}
+    assert read(VllmReader, sse(first, last, "data: [DONE]"), size).ids == [65, 66, 67]

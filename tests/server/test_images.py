@@ -124,6 +124,12 @@ def test_one_image_too_many_is_named(site):
     assert (error["param"], "--max-images" in error["message"]) == ("messages[0].content[3]", True)
 
 
+def test_an_image_of_many_pixels_is_checked_all_the_same(site):
+    large = picture(0, size=(3000, 3000), mode="1")
+    assert site.post("chat", from_user("chat", large)).status == 200
+    assert "damaged or cut short" in site.post("chat", from_user("chat", large[:-40])).json["error"]["message"]
+
+
 def test_an_image_gets_its_real_type(site):
     jpeg = picture("red", "JPEG")
     wrapped = url_of(jpeg, "application/octet-stream").replace("AAAA", "AA\r\nAA")

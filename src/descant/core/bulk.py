@@ -30,8 +30,9 @@ _untrack = _c_function("PyObject_GC_UnTrack", None, ctypes.py_object)
 _pausing = threading.RLock()
 
 
-def portions_of(text: str) -> list[str]:
-    return [text[start : start + _PORTION] for start in range(0, len(text), _PORTION)]
+def portions_of(text: str, start: int = 0) -> Iterator[str]:
+    for place in range(start, len(text), _PORTION):
+        yield text[place : place + _PORTION]
 
 
 def join_gradually(pieces: Sequence[str]) -> str:

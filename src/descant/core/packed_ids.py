@@ -74,23 +74,5 @@ class PackedIds(Sequence[int]):
         return f"<{self.length} packed ids>"
 
 
-def encode_around_ids(value: object) -> list[memoryview]:
-    """Encode JSON in pieces that do not copy its packed ids, which all the choices of a request share."""
-    found: list[PackedIds] = []
-
-    def leave_gap(ids: PackedIds) -> msgspec.Raw:
-        found.append(ids)
-        return msgspec.Raw(b"[\1]")  # JSON has no other such byte
-
-    text = msgspec.json.encode(value, enc_hook=leave_gap)
-    pieces: list[memoryview] = []
-    start = 0
-    for ids in found:
-        gap = text.index(1, start)
-        pieces += [memoryview(text)[start:gap], memoryview(ids.text)[:-1]]
-        start = gap + 1
-    return [*pieces, memoryview(text)[start:]]
-
-
 # Like msgspec.json.encode, for a value that may hold packed ids.
 encode_with_ids = msgspec.json.Encoder(enc_hook=PackedIds.as_json).encode

@@ -9,7 +9,7 @@ from descant.core.bulk import LONG_TEXT, join_gradually, portions_of
 class _Sender(pickle.Pickler):
     def persistent_id(self, value: Any) -> list[str] | None:
         if type(value) is str and len(value) > LONG_TEXT:
-            return portions_of(value)
+            return list(portions_of(value))
         return None
 
 

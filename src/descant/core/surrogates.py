@@ -9,6 +9,8 @@ passes through `without_surrogates` before it meets any of the code points below
 
 import re
 
+from descant.core.bulk import portions_of
+
 SURROGATES = "\ud800-\udfff"  # for a character class
 
 # The parser's share: see parse/marks.py.
@@ -20,7 +22,6 @@ PARSER_MARKS = range(0xD802, 0xD880)  # one for each control token that a format
 CONTINUE_HERE = "\ud880"  # where a message ends that the model is to continue
 PROMPT_MARKS = range(0xD881, 0xE000)  # one for each control token that a template writes
 
-_PORTION = 1 << 16
 _ESCAPE = re.compile(r"\\(?:\\|u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2})|(?P<lone>u(?i:d[89a-f][0-9a-f]{2})))")
 
 
@@ -29,8 +30,8 @@ def without_surrogates(text: str) -> str:
     if text.isascii():
         return text
     try:
-        for start in range(0, len(text), _PORTION):  # encoding holds the GIL
-            text[start : start + _PORTION].encode()
+        for portion in portions_of(text):  # encoding holds the GIL
+            portion.encode()
     except UnicodeEncodeError:
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return text

@@ -40,7 +40,7 @@ def write_apart(writer: Writer, conversation: Conversation) -> str:
 
 def _write_in_portions(writer: Writer, conversation: Conversation) -> tuple[list[str], dict[str, str]]:
     """Also give the spelling of each mark, since this process numbers them by itself."""
-    portions = portions_of(writer.write(conversation))
+    portions = list(portions_of(writer.write(conversation)))
     return portions, {mark: str(spelling) for mark, spelling in writer.marks.spellings.items()}
 
 

@@ -19,28 +19,28 @@ WriteNow: TypeAlias = Callable[[bytes], bool]
 class Shortcut:
     """It closes when the client falls behind. Its owner opens it, and closes it before writing anything itself."""
 
-    __slots__ = ("_due", "_encode", "_frames", "_is_open", "_write_now", "reader", "writes")
+    __slots__ = ("_due", "_encode", "_frames", "_write_now", "is_open", "reader", "writes")
 
     reader: PlainReader  # of the turn that is under way
 
     def __init__(self, encode: Callable[[Delta], bytes], write_now: WriteNow, due: list["Shortcut"]) -> None:
         """`due` is shared by all the shortcuts of an event loop, and lists those that have frames to write."""
         self.writes = 0
-        self._is_open = False
+        self.is_open = False
         self._frames = b""
         self._encode = encode
         self._write_now = write_now
         self._due = due
 
     def open(self) -> None:
-        self._is_open = True
+        self.is_open = True
 
     def close(self) -> None:
         self.flush()
-        self._is_open = False
+        self.is_open = False
 
     def offer(self, batch: Batch) -> bool:
-        if not self._is_open:
+        if not self.is_open:
             return False
         delta = self.reader.read(batch)
         if delta is None:
@@ -57,7 +57,7 @@ class Shortcut:
         if frames:
             self._frames = b""
             self.writes += 1
-            self._is_open = self._write_now(frames)
+            self.is_open = self._write_now(frames)
 
 
 def _flush_all(due: list[Shortcut]) -> None:

@@ -118,9 +118,15 @@ class Delivery:
                 self.stop(Abandoned("the client stopped reading", code="slow_reader"))
             elif not self._writing and quiet >= self._heartbeat / 2:
                 quiet_since = monotonic()
-                self._close_shortcut()
-                await self._outlet.write(self._encoder.heartbeat())
+                await self._beat()
         self.stop(Abandoned("the client left, or cancelled the response"))
+
+    async def _beat(self) -> None:
+        was_open = self._shortcut is not None and self._shortcut.is_open
+        self._close_shortcut()
+        await self._outlet.write(self._encoder.heartbeat())
+        if was_open:
+            self._open_shortcut()
 
     def _open_shortcut(self) -> None:
         if self._shortcut:

@@ -10,7 +10,7 @@ from starlette.types import Message, Receive, Scope, Send
 from descant.api.messages import error_body
 from descant.api.wire import openai_error
 from descant.core.conversation import JsonObject
-from descant.core.packed_ids import encode_around_ids
+from descant.core.json_pieces import encode_in_pieces
 from descant.errors import DescantError, EngineError, OutputError
 from descant.runner import WriteNow
 from descant.server.ticket import Abandoned, Ticket
@@ -82,7 +82,7 @@ class Exchange:
         return watching.done()
 
     async def answer(self, body: JsonObject, status: int = 200) -> None:
-        await self._answer(encode_around_ids(body), "application/json", status)
+        await self._answer(encode_in_pieces(body), "application/json", status)
 
     async def answer_bytes(self, data: bytes, content_type: str, status: int = 200) -> None:
         await self._answer([memoryview(data)], content_type, status)

@@ -15,7 +15,7 @@ from descant.engines.adapters.llamacpp_reader import LlamaCppReader
 from descant.engines.adapters.sampling import neutral_sampling, portable_seed
 from descant.engines.adapters.text_prompt import TextPrompts, tokens_to_preserve
 from descant.engines.base import EngineRequest
-from descant.engines.http.adapter import Adapter, ServerFacts
+from descant.engines.http.adapter import Adapter, ServerFacts, base64_of
 
 logger = logging.getLogger("descant")
 
@@ -109,7 +109,7 @@ class LlamaCpp(Adapter):
         if not request.images:
             return request.prompt_ids
         text = self._text_prompts.write(request, self._added, lambda _: self._marker)
-        return {"prompt_string": text, "multimodal_data": [image.base64 for image in request.images]}
+        return {"prompt_string": text, "multimodal_data": [base64_of(image) for image in request.images]}
 
     def body(self, request: EngineRequest, max_tokens: int) -> JsonObject:
         sampling = request.sampling

@@ -11,7 +11,7 @@ from descant.core.tokens import Dialect
 from descant.engines.adapters.sampling import neutral_sampling, portable_seed
 from descant.engines.adapters.text_prompt import TextPrompts
 from descant.engines.base import Ending, EngineRequest
-from descant.engines.http.adapter import Adapter, ServerFacts
+from descant.engines.http.adapter import Adapter, ServerFacts, base64_of
 from descant.engines.http.failures import Refusal
 from descant.engines.http.reader import Reader
 from descant.engines.http.startup import release_of
@@ -154,7 +154,7 @@ class Ollama(Adapter):
             "options": options,
         }
         if request.images:
-            body["images"] = [image.base64 for image in request.images]
+            body["images"] = [base64_of(image) for image in request.images]
         if sampling.logprobs is not None:
             body |= {"logprobs": True, "top_logprobs": sampling.logprobs}
         if request.constraint is not None:

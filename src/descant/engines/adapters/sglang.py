@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from descant.config import flag
 from descant.core.conversation import JsonObject, Sampling
+from descant.core.json_pieces import LongText
 from descant.core.tokens import Dialect
 from descant.engines.adapters.openai_routes import OpenAiRoutes
 from descant.engines.adapters.sampling import neutral_sampling, portable_seed
@@ -205,7 +206,7 @@ class Sglang(OpenAiRoutes):
         body = self._prompt(request) | {"stream": True, "sampling_params": params}
         body |= self.routing_fields(request)
         if request.images:
-            body["image_data"] = [image.url for image in request.images]
+            body["image_data"] = [LongText(image.url) for image in request.images]
         if adapter := self.chosen_adapter(request.routing):
             body["lora_path"] = adapter
         if sampling.logprobs is not None:

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from descant.core.conversation import JsonObject
+from descant.core.json_pieces import LongText
 from descant.engines.adapters.openai_routes import OpenAiRoutes
 from descant.engines.adapters.sampling import neutral_sampling, portable_seed
 from descant.engines.base import Ending, EngineRequest
@@ -138,7 +139,7 @@ class Vllm(OpenAiRoutes):
         if request.images:
             return body | {
                 "token_ids": request.prompt_ids,
-                "content_parts": [{"type": "image_url", "url": image.url} for image in request.images],
+                "content_parts": [{"type": "image_url", "url": LongText(image.url)} for image in request.images],
                 "sampling_params": sampling,
                 # A stream that Descant breaks off never gets to the usage at its end.
                 "stream_options": {"include_usage": True, "continuous_usage_stats": True},

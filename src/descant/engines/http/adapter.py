@@ -11,8 +11,9 @@ from msgspec import Struct
 
 from descant.config import flag
 from descant.config.engine import EngineOptions
+from descant.core.content import PromptImage
 from descant.core.conversation import JsonObject, Routing, Sampling
-from descant.core.packed_ids import encode_around_ids
+from descant.core.json_pieces import LongText, encode_in_pieces
 from descant.core.tokens import Dialect, TokenTable
 from descant.engines.base import EngineInfo, EngineRequest
 from descant.engines.http.client import Client
@@ -124,7 +125,7 @@ class Adapter(ABC):
                 f"the {self.name} engine cannot read a {request.constraint.dialect} grammar; "
                 "if its grammar backend has changed, restart Descant"
             )
-        return encode_around_ids(self.body(request, max_tokens))
+        return encode_in_pieces(self.body(request, max_tokens))
 
     def reads(self, request: EngineRequest) -> bool:
         """Say whether the server takes the request's images and enforces its grammar, if it has any."""
@@ -185,6 +186,10 @@ class Adapter(ABC):
         if prompt_tokens >= context_length:
             raise ContextOverflowError(prompt_tokens, context_length)
         return min(max_tokens, context_length - prompt_tokens)
+
+
+def base64_of(image: PromptImage) -> LongText:
+    return LongText(image.url, image.url.find(",") + 1)
 
 
 def _headers(routing: Routing) -> dict[str, str]:

@@ -20,7 +20,7 @@ from descant.engines.http.adapter import Adapter
 from descant.engines.http.failures import BusyError, Refusal, StalledError, UnavailableError
 from descant.engines.http.pool import Pool, PoolMember
 from descant.engines.http.reader import Reader
-from descant.engines.http.transfer import Transfer
+from descant.engines.http.transfer import Pieces, Transfer
 from descant.errors import DescantError, EngineError
 
 _RETRY_PAUSE_SECONDS = 0.1
@@ -71,7 +71,7 @@ class RemoteEngine:
             adapter = member.adapter
             transfer = None
             try:
-                transfer = await adapter.post(request, adapter.encode(request), first_token_timeout)
+                transfer = await adapter.post(request, await _encode(adapter, request), first_token_timeout)
                 reader = adapter.reader(adapter.tokens, request)
                 batch = await _early_batch(transfer, reader)
                 if not accepted:
@@ -143,6 +143,12 @@ class RemoteEngine:
         if self._pool.has_other(tried):
             return True
         return len(tried) == 1 and not isinstance(error, StalledError) and not error.retry_after
+
+
+async def _encode(adapter: Adapter, request: EngineRequest) -> Pieces:
+    if request.images:
+        return await asyncio.to_thread(adapter.encode, request)
+    return adapter.encode(request)
 
 
 def _offering(transfer: Transfer, reader: Reader, offer: Offer) -> Callable[[bytes], Batch | None]:

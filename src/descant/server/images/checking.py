@@ -12,6 +12,8 @@ import xxhash
 from msgspec.structs import replace
 
 from descant.config import flag
+from descant.core.apart import TooCostlyError, apart
+from descant.core.bulk import join_gradually, portions_of
 from descant.core.content import Image
 from descant.errors import RequestError
 
@@ -21,6 +23,8 @@ _FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
 _HEAD = re.compile(r"data:[^,]{0,256};base64,", re.IGNORECASE)
 _MOST_REMEMBERED = 65536
 _MOST_CONVERTED = 32
+_PIXELS_IN_PLACE = 4_000_000
+_ENCODED_AT_ONCE = 3 << 14  # bytes; base64 writes three together
 
 
 class BrokenImageError(RequestError):
@@ -38,7 +42,10 @@ class ImageChecker:
     def checked(self, image: Image, scope: str) -> Image:
         """Give the image with its digest, as a plain data URL that states its real type."""
         # The digest is quick, but not proof against forgery. So one client's never counts for another.
-        digest = xxhash.xxh3_128_hexdigest(image.source.encode(), xxhash.xxh3_64_intdigest(scope.encode()))
+        hasher = xxhash.xxh3_128(seed=xxhash.xxh3_64_intdigest(scope.encode()))
+        for portion in portions_of(image.source):
+            hasher.update(portion.encode())
+        digest = hasher.hexdigest()
         if digest in self._ready:
             return replace(image, digest=digest)
         url = self._plain_url(image)
@@ -53,33 +60,54 @@ class ImageChecker:
         if head is None:
             raise RequestError("an inline image must look like data:image/png;base64,...", param=image.param)
         try:
-            data = base64.b64decode("".join(image.source[head.end() :].split()), validate=True)
+            data = _from_base64(image.source, head.end())
         except ValueError:
             raise BrokenImageError("the image's data is not valid base64", param=image.param) from None
         if len(data) > self._max_bytes:
             raise too_large(image, self._max_bytes)
-        media_type = _decoded_type(data, image.param)
+        media_type = _media_type(data, image.param)
         if media_type == "image/webp" and self._converts_webp:
             return data_url(_as_png(data), "image/png")
         return data_url(data, media_type)
 
 
 def data_url(data: bytes, media_type: str) -> str:
-    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
+    starts = range(0, len(data), _ENCODED_AT_ONCE)
+    encoded = [base64.b64encode(data[start : start + _ENCODED_AT_ONCE]).decode() for start in starts]
+    return join_gradually([f"data:{media_type};base64,", *encoded])
+
+
+def _from_base64(text: str, start: int) -> bytes:
+    """Decode a portion at a time, since that holds the GIL."""
+    digits = join_gradually(["".join(portion.split()) for portion in portions_of(text, start)])
+    return b"".join([base64.b64decode(portion, validate=True) for portion in portions_of(digits)])
 
 
 def too_large(image: Image, max_bytes: int) -> RequestError:
     return RequestError(f"the image is over {max_bytes} bytes ({flag('max_image_bytes')})", param=image.param)
 
 
-def _decoded_type(data: bytes, param: str) -> str:
-    """Decode all of an image, since only that shows whether it is whole, and give its media type."""
+def _media_type(data: bytes, param: str) -> str:
+    """A few kilobytes can stand for 200 MB of pixels. A helper process gives that memory back."""
+    try:
+        return _decoded_type(data, param, _PIXELS_IN_PLACE) or apart(_decoded_type, data, param, MOST_PIXELS)
+    except TooCostlyError as error:
+        raise RequestError(f"the image cannot be decoded: {error}", param=param) from None
+
+
+def _decoded_type(data: bytes, param: str, most_decoded: int) -> str:
+    """Decode all of an image, since only that shows whether it is whole, and give its media type.
+
+    An image of more pixels than `most_decoded` is left alone, and has no type.
+    """
     import PIL.Image  # in the thread of the first check, so that a server that gets no images does not hold it
 
     try:
         with PIL.Image.open(io.BytesIO(data), formats=_FORMATS) as picture:
             if picture.width * picture.height > MOST_PIXELS:
                 raise PIL.Image.DecompressionBombError
+            if picture.width * picture.height > most_decoded:
+                return ""
             picture.load()
             return "image/jpeg" if picture.format == "MPO" else f"image/{str(picture.format).lower()}"
     except PIL.Image.DecompressionBombError:
