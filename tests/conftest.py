@@ -1,7 +1,20 @@
+import gc
+import re
 from contextlib import ExitStack
 from functools import cache
 
 import pytest
+
+
+def pytest_configure():
+    # What the tests load and compile stays to the end. With Python's thresholds it is walked again and again.
+    gc.set_threshold(50_000, 10, 10)
+    # A process of Descant has a few formats. Here all formats' patterns, several thousand, would evict one another.
+    re._MAXCACHE = 100_000
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the modules and the tests themselves
 
 
 @pytest.fixture(scope="session")
