@@ -114,7 +114,9 @@ def test_an_engine_that_went_away_is_used_again_when_it_is_back(protocol):
 
 
 @pytest.mark.parametrize("how", ["close", "cancel"])
-def test_leaving_stops_the_engines_work(protocol, how):
+def test_leaving_stops_the_engines_work(protocol, how, monkeypatch):
+    monkeypatch.setattr("descant.engines.http.remote.REFUSAL_SECONDS", 0.02)  # a silent engine has it run out
+
     async def scenario(server):
         async with connected(server) as engine:
             stream = engine.generate(request())
