@@ -9,8 +9,10 @@ INSTALL = -m pip install --quiet --disable-pip-version-check
 demo: .venv/.serves
 	.venv/bin/descant demo
 
+# Under PYTHONDONTWRITEBYTECODE, every process that a test starts would compile the source again.
 test: .venv/.tests
-	.venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile
+	.venv/bin/python -m compileall -q src
+	.venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile -p tests.support.scheduling
 
 lint: .venv/.tests
 	.venv/bin/ruff check
