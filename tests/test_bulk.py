@@ -8,7 +8,7 @@ import sys
 import msgspec
 import pytest
 
-from descant.core import bulk, piping
+from descant.core import bulk, piping, portions
 from descant.core.json_pieces import LongText, encode_in_pieces
 from descant.core.packed_ids import PackedIds, encode_with_ids
 
@@ -18,7 +18,7 @@ WIDTHS = ["", "a", "é", "東", "\ud881", "🦜"]
 @pytest.fixture
 def short_is_long(monkeypatch):
     monkeypatch.setattr(bulk, "LONG_TEXT", 2)
-    monkeypatch.setattr(bulk, "_PORTION", 2)
+    monkeypatch.setattr(portions, "PORTION", 2)
     monkeypatch.setattr(piping, "LONG_TEXT", 2)
 
 

@@ -21,6 +21,7 @@ from benchmarks.server.worst import IMAGE_LOADS, LOADS, Load
 BYSTANDERS = 10
 _STEP_SECONDS = 0.005
 _STEPS = 20_000
+_SETTLING_SECONDS = 0.5
 
 
 class Cost(NamedTuple):
@@ -30,7 +31,7 @@ class Cost(NamedTuple):
     helpers_memory: int
 
 
-async def _ask(bench: Bench, server: Server, load: Load, body: bytes, ids: list[int]) -> None:
+async def _ask(bench: Bench, server: Server, load: Load, body: bytes, ids: list[int]) -> bytes:
     async def generate() -> None:
         while True:
             generation = await bench.engine.accept()
@@ -43,11 +44,18 @@ async def _ask(bench: Bench, server: Server, load: Load, body: bytes, ids: list[
     generating.cancel()
     if response.status != load.status:
         raise AssertionError(f"HTTP {response.status}, and not {load.status}: {reply[:500]!r}")
+    return reply
 
 
 async def _measure(bench: Bench, server: Server, load: Load) -> Cost:
-    body = json.dumps(load.body).encode()
     ids = bench.model.encode(f"{load.reasoning}\n</think>\n\n{load.output}<|im_end|>")
+    previous = b""
+    link = {}
+    if load.previous:
+        previous = json.dumps(load.previous).encode()
+        link["previous_response_id"] = json.loads(await _ask(bench, server, load, previous, ids))["id"]
+        await asyncio.sleep(_SETTLING_SECONDS)
+    body = json.dumps(load.body | link).encode()
     ends = [await bench.begin(server, "chat", request("chat", "Think.")) for _ in range(BYSTANDERS)]
     for _, generation in ends:
         generation.load(bench.model.encode(" so") * _STEPS)
@@ -71,12 +79,13 @@ async def _measure(bench: Bench, server: Server, load: Load) -> Cost:
         helpers_memory = max(helpers_memory, server.helpers_memory)
         await asyncio.wait([asking], timeout=_STEP_SECONDS)
     await asking
-    waits.append(await step())  # for what follows the reply
+    for _ in range(round(_SETTLING_SECONDS / _STEP_SECONDS)):  # for what follows the reply
+        waits.append(await step())
+        await asyncio.sleep(_STEP_SECONDS)
     for response, _ in ends:
         response.close()
-    return Cost(
-        len(body) + len(load.reasoning) + len(load.output), max(waits), server.peak_memory - memory, helpers_memory
-    )
+    size = len(previous) + len(body) + len(load.reasoning) + len(load.output)
+    return Cost(size, max(waits), server.peak_memory - memory, helpers_memory)
 
 
 async def _add_rows(rows: list[list[str]], loads: Mapping[str, Callable[[], Load]], bench: Bench) -> None:

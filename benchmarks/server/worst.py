@@ -25,6 +25,7 @@ class Load(NamedTuple):
     status: int = 200
     api: str = "chat"
     reasoning: str = "Hm."
+    previous: dict[str, Any] | None = None  # a request to Responses, which this one continues
 
 
 def _ideographs(count: int) -> str:
@@ -66,6 +67,11 @@ def _with_calls(count: int) -> dict[str, Any]:
     return body
 
 
+def _crowded_item() -> dict[str, Any]:
+    item = asking()["messages"][0] | {"unknown": [{"a": [n]} for n in range(330_000)]}
+    return {"model": "m", "input": [item]}
+
+
 def _showing(*images: bytes) -> Load:
     return Load(asking([part_for("chat", image) for image in images]))
 
@@ -83,10 +89,7 @@ LOADS: dict[str, Callable[[], Load]] = {
     "Body: 990,000 values": lambda: Load(asking(unknown=[{"a": [n]} for n in range(330_000)])),
     "Body: 900,000 keys": lambda: Load(asking(unknown=[{f"k{n}": n for n in range(300_000)}] * 3)),
     "Body: 140,000 calls in one message": lambda: Load(_with_calls(140_000), status=400),
-    "Body: 990,000 values that are stored": lambda: Load(
-        {"model": "m", "input": [asking()["messages"][0] | {"unknown": [{"a": [n]} for n in range(330_000)]}]},
-        api="responses",
-    ),
+    "Body: 7,000 numbers of 4,200 digits": lambda: Load(asking(unknown=["", int("7" * 4200)] * 7000)),
     "Body: 30 MiB of escapes": lambda: Load(asking(unknown="\n" * 15 * MIB)),
     "Body: 30 MiB with half an emoji": lambda: Load(asking(unknown="\ud83d" + prose(30 * MIB))),
     "Body: 300,000 messages": lambda: Load(asking(messages=asking()["messages"] * 300_000), status=400),
@@ -117,6 +120,14 @@ LOADS: dict[str, Callable[[], Load]] = {
     ),
     "Tokenize: 30 MiB of prose": lambda: Load({"prompt": prose(30 * MIB)}, api="tokenize"),
     "Tokenize: 990,000 ids back to text": lambda: Load({"tokens": [1000] * 990_000}, api="detokenize"),
+    "Store: saving an item of 990,000 values": lambda: Load(_crowded_item(), api="responses"),
+    "Store: continuing after that item": lambda: Load(
+        {"model": "m", "input": "Go."}, api="responses", previous=_crowded_item()
+    ),
+    "Store: saving 100,000 items": lambda: Load(
+        {"model": "m", "input": [{"type": "reasoning", "summary": []}] * 100_000 + asking()["messages"]},
+        api="responses",
+    ),
     "Schema: 1,024 strict tools": lambda: Load(many_tools(1024, strict=True)),
     "Schema: 15,000 keys": lambda: Load(asking(tools=[tool("f", _wide(15_000))]), xml_call("f", key_1="a")),
     "Schema: 50 patterns": lambda: Load(PLACES["answer"](_names(50)), '{"p1": "Ada"}'),

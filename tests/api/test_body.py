@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from descant.api import body
 from descant.api.body import read_body
 from descant.config import Limits
-from descant.core import counting
+from descant.core import portions
 from descant.core.surrogates import without_surrogates
 from descant.errors import RequestError
 
@@ -23,7 +23,7 @@ def test_values_are_counted_exactly_and_halves_are_replaced(texts, portion, enco
     values = len(texts) + 1
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(body, "PORTION", portion)
-        patch.setattr(counting, "PORTION", portion)
+        patch.setattr(portions, "PORTION", portion)
         assert read_body(data, Limits(max_values=values)) == {"a": list(map(without_surrogates, texts))}
         with pytest.raises(RequestError, match="JSON values"):
             read_body(data, Limits(max_values=values - 1))
@@ -53,7 +53,7 @@ def test_a_broken_escape_is_not_mended():
 
 
 def test_one_object_has_a_limit_on_its_keys(monkeypatch):
-    monkeypatch.setattr(body, "MOST_KEYS", 3)
+    monkeypatch.setattr(body, "WIDEST_OBJECT", 3)
     assert read_body(b'{"a": [{"1": 0, "2": 0, "3": 0}]}')
     with pytest.raises(RequestError, match="more than 3 keys"):
         read_body(b'{"a": [{"1": 0, "2": 0, "3": 0, "4": 0}]}')

@@ -16,6 +16,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from descant.engines.http import spares
 from descant.engines.http.client import Client
 from descant.engines.http.failures import StalledError, UnavailableError
 from descant.errors import SetupError
@@ -229,10 +230,20 @@ ONE, TWO, END = CHUNKED + b"3\r\none\r\n", CHUNKED + b"3\r\ntwo\r\n", b"0\r\n\r\
         ([[ONE, END], [TWO + END]], "close", [0, 1]),
         ([[ONE], [TWO + END]], "let_end", [0, 1]),
         ([[ONE + END, ONE + END], [TWO + END]], "close", [0, 1]),
+        ([[ONE + END + TWO + END], [TWO + END]], "close", [0, 1]),
         ([[OK + b"Connection: close\r\nContent-Length: 3\r\n\r\none"], [TWO + END]], "close", [0, 1]),
         ([[ONE + END], None, [TWO + END]], "close", [0, 0, 1]),
     ],
-    ids=["whole", "late end", "broken off", "no end", "unasked answer", "refused", "closed as it is taken"],
+    ids=[
+        "whole",
+        "late end",
+        "broken off",
+        "no end",
+        "unasked answer",
+        "two at once",
+        "refused",
+        "closed as it is taken",
+    ],
 )
 def test_a_connection_is_used_again_only_after_a_whole_response(run, responses, leave, connections):
     async def scenario():
@@ -246,3 +257,17 @@ def test_a_connection_is_used_again_only_after_a_whole_response(run, responses, 
             return [list(dict.fromkeys(ports)).index(port) for port in ports]
 
     assert run(scenario()) == connections
+
+
+def test_an_old_connection_is_not_kept(run, monkeypatch):
+    monkeypatch.setattr(spares, "_OLDEST_SECONDS", 0.1)
+
+    async def scenario():
+        async with keeping_alive(*[[ONE + END]] * 3) as (client, ports):
+            for pause in (0.15, 0, 0):
+                await (await client.send("/", None, 5, keep_alive=True)).read_all(100)
+                await asyncio.sleep(pause)
+            return ports
+
+    _, second, third = run(scenario())
+    assert second != third

@@ -2,11 +2,15 @@
 
 import json
 
+import numpy
 import pytest
 
+from descant.engines import open_engine
 from descant.runner import Shortcut
+from descant.server import serving
+from tests.server.pipeline import model_in
 from tests.server.support import connect, fake_engine, front_of, raw_post, read_to_end, small_site
-from tests.support.server import APIS, PATHS, request_for, wait_for
+from tests.support.server import APIS, PATHS, Client, request_for, wait_for
 from tests.support.turns import hermes_call, thought
 
 NOTE = "a {b} } " * 40
@@ -72,3 +76,24 @@ def test_a_client_that_falls_behind_closes_the_shortcut_and_loses_nothing(taken)
         data = read_to_end(connection)
     events = [json.loads(line[6:]) for line in data.splitlines() if line.startswith(b"data: {")]
     assert "".join(event["choices"][0]["delta"].get("content", "") for event in events) == text
+
+
+def test_an_engine_that_wraps_another_sees_lists_and_every_batch():
+    class Wrapper:
+        def __init__(self, engine):
+            self.engine, self.prompts = engine, []
+
+        def __getattr__(self, name):
+            return getattr(self.engine, name)
+
+        async def generate(self, request):
+            self.prompts.append(request.prompt_ids)
+            async for batch in self.engine.generate(request):
+                batch.ids = list(numpy.array(batch.ids, dtype=int))
+                yield batch
+
+    with fake_engine(["Hello."]) as fake:
+        wrapper = Wrapper(open_engine("vllm", model="served", urls=[fake.url]))
+        with serving(model_in("hermes"), wrapper) as url:
+            assert Client(url).read("chat", request_for("chat")).text == "Hello."
+    assert list(map(type, wrapper.prompts)) == [list]

@@ -10,46 +10,37 @@ import msgspec
 
 from descant.config import Limits, flag
 from descant.core.conversation import JsonObject
-from descant.core.counting import PORTION, count_values, holds_more_values
+from descant.core.counting import count_values, holds_more_values
+from descant.core.large_json import levels
+from descant.core.portions import PORTION
 from descant.core.surrogates import without_lone_escapes, without_surrogates
 from descant.errors import RequestError
 
-MOST_KEYS = 300_000  # more than a `logit_bias` for every token of the largest vocabularies
+WIDEST_OBJECT = 300_000  # keys; more than a `logit_bias` for every token of the largest vocabularies
 
 _DEFAULT_LIMITS = Limits()
 
 
-def read_body(data: bytes, limits: Limits = _DEFAULT_LIMITS) -> JsonObject:
-    """Decode a request's body, or raise RequestError if it is no JSON object or is beyond the limits."""
+def read_body(data: bytes, limits: Limits = _DEFAULT_LIMITS, *, mend: bool = True) -> JsonObject:
+    """Decode a request's body, or raise RequestError if it is no JSON object or is beyond the limits.
+
+    Without `mend`, all but strict JSON in UTF-8 is a ValueError.
+    """
     limit = limits.max_values
     if len(data) > limit and holds_more_values(_as_utf8(data), limit):
         raise _too_many_values("the request body holds", limit)
     try:
-        body = _decode(data)
+        body = _decode(data) if mend else msgspec.json.decode(data)
     except RecursionError:
         raise _too_deep(limits.max_depth) from None
     if not isinstance(body, dict):
         raise RequestError("the request body must be a JSON object")
     _check_depth(body, limits.max_depth)
-    if len(data) > MOST_KEYS:
+    if len(data) > WIDEST_OBJECT:
         _check_width(body)
     if len(data) > limit and sum(map(count_values, _past_arguments(body))) > limit:
         raise _too_many_values("the arguments of the request's calls hold", limit)
     return body
-
-
-def levels(body: JsonObject) -> Iterator[list[Any]]:
-    """Yield the objects and arrays at each depth, beginning with the body itself."""
-    level: list[Any] = [body]
-    while level:
-        yield level
-        members: list[Any] = []
-        for value in level:
-            if type(value) is dict:
-                members += value.values()
-            else:
-                members += value
-        level = [member for member in members if type(member) in (dict, list)]
 
 
 def _check_depth(body: JsonObject, max_depth: int) -> None:
@@ -61,8 +52,8 @@ def _check_depth(body: JsonObject, max_depth: int) -> None:
 def _check_width(body: JsonObject) -> None:
     """A dict is grown and copied in single steps, which hold the GIL."""
     for level in levels(body):
-        if any(type(value) is dict and len(value) > MOST_KEYS for value in level):
-            message = f"an object in the request body has more than {MOST_KEYS} keys"
+        if any(type(value) is dict and len(value) > WIDEST_OBJECT for value in level):
+            message = f"an object in the request body has more than {WIDEST_OBJECT} keys"
             raise RequestError(message, code="request_too_large", status=413)
 
 

@@ -17,10 +17,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from io import BufferedReader
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from descant.core.piping import receive, send
+from descant.core.waits import announce_wait
 
 T = TypeVar("T")
 
@@ -29,6 +31,7 @@ MEMORY_BYTES = 1 << 30
 _MOST_HELPERS = 4
 _IDLE_SECONDS = 60.0
 
+_allowance: ContextVar[float | None] = ContextVar("allowance", default=None)
 _seconds_left: ContextVar[float | None] = ContextVar("seconds_left", default=None)
 
 
@@ -45,13 +48,17 @@ class _Answer(NamedTuple):
     seconds: float
 
 
-def apart(function: Callable[..., T], *arguments: Any) -> T:
-    """Call a module's function in a helper, and wait for it without the GIL. Never call this on an event loop."""
+def apart(function: Callable[..., T], *arguments: Any, on_answer: Callable[[], object] = tuple) -> T:
+    """Call a module's function in a helper, and wait for it without the GIL. Never call this on an event loop.
+
+    `on_answer` is called when the wait is over, before the result is received.
+    """
     shared_seconds = _seconds_left.get()
     seconds = CPU_SECONDS if shared_seconds is None else shared_seconds
     if seconds <= 0:
         raise _out_of_time()
-    answer = _pool.ask((function, arguments, seconds))
+    announce_wait()
+    answer = _pool.ask((function, arguments, seconds), on_answer)
     if answer is None or shared_seconds is not None:
         _spend(seconds if answer is None else answer.seconds)
     if answer is None:
@@ -64,11 +71,13 @@ def apart(function: Callable[..., T], *arguments: Any) -> T:
 @contextmanager
 def one_allowance(seconds: float | None = None) -> Iterator[None]:
     """Make all the calls of `apart` within share so much CPU time, or else what each would have alone."""
+    allowance_token = _allowance.set(seconds)
     token = _seconds_left.set(seconds or CPU_SECONDS)
     try:
         yield
     finally:
         _seconds_left.reset(token)
+        _allowance.reset(allowance_token)
 
 
 def _spend(seconds: float) -> None:
@@ -78,7 +87,7 @@ def _spend(seconds: float) -> None:
 
 
 def _out_of_time() -> TooCostlyError:
-    return TooCostlyError(f"it takes more than {CPU_SECONDS:g} seconds of CPU time")
+    return TooCostlyError(f"it takes more than {_allowance.get() or CPU_SECONDS:g} seconds of CPU time")
 
 
 class _Helper:
@@ -92,11 +101,13 @@ class _Helper:
             start_new_session=True,  # Ctrl-C is for the server, which still needs its helpers while it drains
         )
 
-    def ask(self, question: _Question) -> _Answer | None:
+    def ask(self, question: _Question, on_answer: Callable[[], object]) -> _Answer | None:
         """Return None if the helper has ended, and close it."""
         assert self._process.stdin and self._process.stdout
         try:
             send(question, self._process.stdin)
+            if cast(BufferedReader, self._process.stdout).peek(1):
+                on_answer()
             return cast(_Answer, receive(self._process.stdout))
         except (OSError, EOFError, pickle.UnpicklingError):
             self.close()
@@ -124,11 +135,11 @@ class _Pool:
         self._idle: list[_Helper] = []
         self._places = threading.Semaphore(_MOST_HELPERS)
 
-    def ask(self, question: _Question) -> _Answer | None:
+    def ask(self, question: _Question, on_answer: Callable[[], object]) -> _Answer | None:
         """Return None if the time ran out."""
         with self._places:
             for helper in self._candidates():
-                answer = helper.ask(question)
+                answer = helper.ask(question, on_answer)
                 if answer:
                     self._idle.append(helper)
                     return answer

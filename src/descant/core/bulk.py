@@ -10,8 +10,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from descant.core.waits import announce_wait
+
 LONG_TEXT = 1 << 20  # characters that are still quick to copy
-_PORTION = 1 << 16
 _FREED_AT_ONCE = 1000
 
 _SIZE = ctypes.c_ssize_t
@@ -28,11 +29,6 @@ _release = _c_function("Py_DecRef", None, _ADDRESS)
 _untrack = _c_function("PyObject_GC_UnTrack", None, ctypes.py_object)
 
 _pausing = threading.RLock()
-
-
-def portions_of(text: str, start: int = 0) -> Iterator[str]:
-    for place in range(start, len(text), _PORTION):
-        yield text[place : place + _PORTION]
 
 
 def join_gradually(pieces: Sequence[str]) -> str:
@@ -67,14 +63,17 @@ def _widest_character(text: str) -> int:
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """One pass of the garbage collector over a million objects takes 100 ms."""
-    with _pausing:
-        was_enabled = gc.isenabled()
-        gc.disable()
-        try:
-            yield
-        finally:
-            if was_enabled:
-                gc.enable()
+    if not _pausing.acquire(blocking=False):  # pauses that overlapped could keep it off for good
+        announce_wait()
+        _pausing.acquire()
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+        _pausing.release()
 
 
 class Tree:

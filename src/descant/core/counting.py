@@ -1,11 +1,7 @@
-"""Counts the values in JSON without decoding it, which can make 100 bytes of 3.
+"""Counts the values in JSON without decoding it, which can make 100 bytes of 3."""
 
-A search holds the GIL, so a long text is searched in portions.
-"""
+from descant.core.portions import portions_of
 
-from collections.abc import Iterator
-
-PORTION = 1 << 16
 _PUNCTUATION = b",[{"
 
 
@@ -15,7 +11,7 @@ def holds_more_values(json_text: bytes, limit: int) -> bool:
 
 def has_more_punctuation(json_text: bytes, limit: int) -> bool:
     """This is quicker to find out, and is true of any JSON that has more values."""
-    return len(json_text) > limit and sum(map(_count_punctuation, portions(json_text))) > limit
+    return len(json_text) > limit and sum(map(_count_punctuation, portions_of(json_text))) > limit
 
 
 def count_values(json_text: bytes) -> int:
@@ -23,18 +19,13 @@ def count_values(json_text: bytes) -> int:
     count = 0
     quotes = 0
     open_escape = b""
-    for portion in portions(json_text):
+    for portion in portions_of(json_text):
         text = (open_escape + portion).replace(b"\\\\", b"").replace(b'\\"', b"")
         open_escape = b"\\" if text.endswith(b"\\") else b""
         pieces = text.split(b'"')
         count += _count_punctuation(b"".join(pieces[quotes % 2 :: 2]))
         quotes += len(pieces) - 1
     return count
-
-
-def portions(data: bytes) -> Iterator[bytes]:
-    for start in range(0, len(data), PORTION):
-        yield data[start : start + PORTION]
 
 
 def _count_punctuation(text: bytes) -> int:

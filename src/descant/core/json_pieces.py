@@ -2,8 +2,8 @@
 
 import msgspec
 
-from descant.core.bulk import portions_of
 from descant.core.packed_ids import PackedIds
+from descant.core.portions import portions_of
 
 _GAP = 1  # a byte that JSON never holds
 

@@ -4,11 +4,13 @@ In a list, each id is an object of 40 bytes. Making, writing and freeing those w
 long conversation costs. Packed, the ids that are known already are only ever copied.
 """
 
+import operator
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
 from typing import Self, overload
 
 import msgspec
+
+_encode_numbers = msgspec.json.Encoder(enc_hook=operator.index).encode  # an engine may give those of NumPy
 
 
 class PackedIds(Sequence[int]):
@@ -17,12 +19,13 @@ class PackedIds(Sequence[int]):
     def __init__(self, text: bytes = b"", length: int = 0) -> None:
         self.text = text
         self.length = length
+        self._list: list[int] | None = None
 
     @classmethod
     def of(cls, ids: Sequence[int]) -> Self:
         if not ids:
             return cls()
-        return cls(msgspec.json.encode(ids)[1:-1] + b",", len(ids))
+        return cls(_encode_numbers(ids)[1:-1] + b",", len(ids))
 
     @classmethod
     def joined(cls, runs: Iterable["PackedIds"]) -> Self:
@@ -43,9 +46,11 @@ class PackedIds(Sequence[int]):
         ids: list[int] = msgspec.json.decode(self.as_json())
         return ids
 
-    @cached_property
+    @property
     def _unpacked(self) -> list[int]:
-        return self.as_list()
+        if self._list is None:
+            self._list = self.as_list()
+        return self._list
 
     def __len__(self) -> int:
         return self.length

@@ -3,7 +3,8 @@
 import pickle
 from typing import IO, Any
 
-from descant.core.bulk import LONG_TEXT, join_gradually, portions_of
+from descant.core.bulk import LONG_TEXT, join_gradually
+from descant.core.portions import portions_of
 
 
 class _Sender(pickle.Pickler):
@@ -19,7 +20,7 @@ class _Receiver(pickle.Unpickler):
 
 
 def send(value: object, pipe: IO[bytes]) -> None:
-    """The value must not contain itself."""
+    """The value must not contain itself. Before Python 3.14 it must not hold dozens of frozensets either."""
     sender = _Sender(pipe)
     sender.fast = True  # keeps no table of the objects so far, which is slow to grow and to free
     sender.dump(value)

@@ -9,7 +9,7 @@ passes through `without_surrogates` before it meets any of the code points below
 
 import re
 
-from descant.core.bulk import portions_of
+from descant.core.portions import portions_of
 
 SURROGATES = "\ud800-\udfff"  # for a character class
 

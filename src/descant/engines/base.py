@@ -1,8 +1,9 @@
 """The one interface that every engine stands behind: token ids in, token ids out."""
 
+import inspect
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Literal, Protocol, TypeAlias, runtime_checkable
+from typing import Literal, Protocol, TypeAlias, cast, runtime_checkable
 
 from msgspec import Struct
 
@@ -84,15 +85,21 @@ class Forwards(Protocol):
     def forward(self, path: str, body: JsonObject, routing: Routing) -> AbstractAsyncContextManager[Forwarded]: ...
 
 
-@runtime_checkable
-class Offers(Protocol):
-    """An engine that can hand over a batch in the moment that it arrives, without waking its caller."""
+class Offering(Protocol):
+    """A `generate` that can hand over a batch in the moment that it arrives, without waking its caller.
 
-    def generate_offering(self, request: EngineRequest, offer: Offer) -> AsyncGenerator[Batch, None]:
-        """Do as `generate` does, but offer each batch that the caller waits for, and yield only those that are left.
+    It offers each batch that the caller waits for, but the first and the last, and yields only those that are left. It
+    also takes packed ids.
+    """
 
-        The first batch and the last are never offered. The prompt's ids may be packed.
-        """
+    def __call__(self, request: EngineRequest, offer: Offer) -> AsyncGenerator[Batch, None]: ...
+
+
+def offering(engine: "Engine") -> Offering | None:
+    """An engine that wraps one of Descant's has a `generate` of its own, which must not be passed by."""
+    if "offer" in inspect.signature(engine.generate).parameters:
+        return cast(Offering, engine.generate)
+    return None
 
 
 @runtime_checkable

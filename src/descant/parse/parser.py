@@ -166,7 +166,7 @@ class Parser:
         out = self._out
         out.clock += len(ids)
         if text:
-            if text is not joined.text:
+            if len(text) > len(joined.text):  # the last delta is not the only one
                 joined = type(joined)(text)
             out.sent.append(joined)
         return joined

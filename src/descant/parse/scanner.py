@@ -129,10 +129,10 @@ class Scanner:
         """Write content as it comes, up to the option that ends the run. That option is not consumed."""
         delta = None  # the first content may have to open its block
         while True:
-            content = self._content_in_window(run) if len(self.text) - self.position > _WINDOW else ""
-            is_all_read = not content
-            found = None
-            if is_all_read:
+            early_content = self._content_in_window(run)
+            if early_content:
+                content, found = early_content, None
+            else:
                 content, _, found = run.look(self.text, self.position)
             if content:
                 sink.write(self.unmark(content))
@@ -140,12 +140,14 @@ class Scanner:
                 delta = None if self._recordings else sink.delta
             if found:
                 return found
-            if is_all_read:
+            if not early_content:
                 self.flow = self._flows.at(run, delta, self.text[self.position :])
                 yield
 
     def _content_in_window(self, run: TextUntil) -> str:
         """Read long text as if it came in pieces. One search of all of it would hold the GIL, and take much memory."""
+        if len(self.text) - self.position <= _WINDOW:
+            return ""
         content, _, _ = run.look_afresh(self.text[self.position : self.position + _WINDOW])
         return content
 

@@ -1,9 +1,7 @@
 """What the reader of tagged arguments looks for."""
 
-from bisect import bisect_right
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
-from itertools import accumulate
 
 from descant.core.schema import ANY
 from descant.core.surrogates import STOP, SURROGATES, TRUNCATED
@@ -17,9 +15,6 @@ from descant.parse.marks import ParserMarks
 from descant.parse.phrases import END, NOTHING, SPACE, Phrase, ahead, chars, either, exact, field, maybe, one_of, seq
 from descant.parse.slips import slips, tags_in
 
-# Beyond these, compiling a tool's own phrases would take too much time and memory.
-MOST_KEYS = 64
-_MOST_KEY_CHARACTERS = 1600
 _ANY_CLOSING_TAG = seq(exact("</"), chars(rf"^\s<>{STOP}{TRUNCATED}", 1, 48), exact(">"))
 _ATTRIBUTES = chars(f"^<>{SURROGATES}", 0, 200)
 _SHORT_TEXT = chars(f"^<{SURROGATES}", 0, 200)
@@ -47,8 +42,7 @@ class TagPhrases:
 
     def _openers_of(self, keys: tuple[str, ...], *, slipped: bool) -> Alternatives:
         """Match the opener of one of these keys, whatever characters it holds. The first key that fits is taken."""
-        count = bisect_right(list(accumulate(map(len, keys[:MOST_KEYS]))), _MOST_KEY_CHARACTERS)
-        key = field("key", one_of(map(exact, keys[:count])))
+        key = field("key", one_of(map(exact, keys)))
         options = [Option(Kind.ARGUMENT, tag.opener_of(key), tag) for tag in self._tags]
         options += [Option(Kind.SLIP, tag.quoted_opener_of(key), tag) for tag in self._tags]
         if slipped:

@@ -4,7 +4,11 @@ Nothing tells a tag in a value from markup but what stands around it, and the ke
 slip explains the output in one way, it is mended. Where it leaves two readings, the call is invalid.
 """
 
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
 from functools import cached_property, partial
+from itertools import accumulate
 from json.encoder import encode_basestring
 
 from descant.core.events import Repair
@@ -14,8 +18,12 @@ from descant.parse.choices import Found, Kind, TextUntil
 from descant.parse.raw_values import read_raw_value
 from descant.parse.scanner import Scanner, Sink, Step
 from descant.parse.slips import is_misspelling
-from descant.parse.tag_phrases import MOST_KEYS, Tag, TagPhrases
+from descant.parse.tag_phrases import Tag, TagPhrases
 
+_WORD = re.compile(r"[\w.-]+")
+# Beyond these, compiling a tool's own phrases would take too much time and memory.
+_MOST_KEYS = 64
+_MOST_KEY_CHARACTERS = 1600
 _LONGEST_KEY = 400  # a phrase nests a group for each character, and `re` cannot compile many more
 
 
@@ -61,20 +69,29 @@ class TagReader:
             elif self._schema.declares(found["key"]):
                 return found
             else:
-                return (yield from self._declared_opener(slipped=False)) or found
+                declared = yield from self._declared_opener(slipped=False)
+                if declared is None and any(key.startswith(found["key"]) for key in self._unsought_odd_keys()):
+                    self._may_hide_an_argument = True
+                return declared or found
 
     @cached_property
     def _keys(self) -> tuple[str, ...]:
-        """The declared keys that can be looked for, shortest first."""
-        keys = self._schema.keys()
-        return tuple(sorted((key for key in keys if len(key) <= _LONGEST_KEY), key=len))
+        """The keys that are looked for, shortest first. Odd ones, which the usual opener may misread, are preferred."""
+        candidates = [key for key in self._schema.keys() if len(key) <= _LONGEST_KEY]  # noqa: SIM118
+        candidates.sort(key=lambda key: (bool(_WORD.fullmatch(key)), -len(key)))
+        totals = list(accumulate(map(len, candidates[:_MOST_KEYS])))
+        chosen = set(candidates[: bisect_right(totals, _MOST_KEY_CHARACTERS)])
+        return tuple(sorted(filter(chosen.__contains__, self._schema.keys()), key=len))
+
+    def _unsought_odd_keys(self) -> Iterator[str]:
+        return (key for key in self._schema.keys() if key not in self._keys and not _WORD.fullmatch(key))  # noqa: SIM118
 
     def _declared_opener(self, *, slipped: bool) -> Step[Found | None]:
         """Look for the opener of a declared key that is still to come, if it can only be that of one key."""
         keys = self._keys
         if not keys:
             return None
-        longest = yield from self._scanner.peek(self._phrases.openers_of(keys[-MOST_KEYS:][::-1], slipped=slipped))
+        longest = yield from self._scanner.peek(self._phrases.openers_of(keys[::-1], slipped=slipped))
         if longest is None or longest.kind is Kind.ARGUMENT:
             return longest
         if longest["key"] in self._seen:

@@ -11,9 +11,10 @@ import msgspec
 from msgspec.structs import replace
 
 from descant.core.apart import TooCostlyError, apart, one_allowance
-from descant.core.bulk import join_gradually, portions_of
+from descant.core.bulk import join_gradually
 from descant.core.conversation import Conversation, Message
 from descant.core.counting import holds_more_values
+from descant.core.portions import portions_of
 from descant.errors import RequestError
 from descant.prompt.marks import MARK
 from descant.prompt.writers import Writer
@@ -49,12 +50,18 @@ def _is_outsized(conversation: Conversation) -> bool:
     arguments = [call.arguments for message in messages for call in message.calls]
     beside = b""
     with suppress(UnicodeEncodeError):  # half a character, which cannot have come in the request's body
-        beside = msgspec.json.encode(replace(conversation, messages=()))
+        beside = msgspec.json.encode(_beside_messages(conversation))
     characters = len(beside) + sum(map(len, arguments)) + sum(map(_characters_of, messages))
     if characters > _MOST_CHARACTERS:
         return True
     values_left = _MOST_VALUES - _VALUES_IN_A_MESSAGE * (len(messages) + len(arguments))
     return holds_more_values(beside + "".join(arguments).encode(errors="replace"), values_left)
+
+
+def _beside_messages(conversation: Conversation) -> list[object]:
+    """List all else that a template is given."""
+    tools = [tool.as_chat() for tool in conversation.tools]
+    return [tools, conversation.answer_schema, conversation.template_kwargs, conversation.documents]
 
 
 def _characters_of(message: Message) -> int:

@@ -12,10 +12,10 @@ The three are one generator, since every further generator between the engine an
 
 import asyncio
 import zlib
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
-from typing import Self, TypeAlias
+from typing import Self, TypeAlias, TypeVar
 
 from msgspec.structs import replace
 
@@ -24,7 +24,7 @@ from descant.core.conversation import Call, CallChecks, Conversation, Message, S
 from descant.core.events import Event
 from descant.core.packed_ids import PackedIds
 from descant.engines import Batch, Engine, EngineInfo, EngineRequest
-from descant.engines.base import Offer, Offers, decline
+from descant.engines.base import Offer, decline, offering
 from descant.errors import EngineError, RequestError, SetupError
 from descant.model import Model
 from descant.prompt.history.splicing import History
@@ -40,11 +40,13 @@ from descant.runner.shortcut import Shortcut
 from descant.runner.steering import Steer, Steering
 from descant.runner.turn import LONG_TURN, Turn
 
+T = TypeVar("T")
+
 # Which of a request's choices, and what happened in it.
 Progress: TypeAlias = tuple[int, list[Event]]
 
-# These threads mostly wait. In asyncio's own few, slow checks would keep new requests from being prepared.
-_CHECKING = ThreadPoolExecutor(256, "descant-checking")
+# These threads mostly wait. In asyncio's own few, slow checks would hold up all else that needs one.
+_THREADS = ThreadPoolExecutor(256, "descant-running")
 
 
 class Runner:
@@ -56,7 +58,7 @@ class Runner:
         _check_markers_are_shown(model, info)
         self.model = model
         self.engine = engine
-        self._offering = engine if isinstance(engine, Offers) else None
+        self._offering = offering(engine)
         self.info = info
         # A script says what each reply is to be, bad calls included. A second try would use up its next turn.
         usual_checks: CallChecks = "off" if info.ignores_constraints else "retry"
@@ -130,7 +132,7 @@ class Runner:
                     yield choice, numbered(events)
                     async for batch in batches:
                         if turn.may_take_long(batch):
-                            events = await asyncio.wrap_future(_CHECKING.submit(turn.feed, batch))
+                            events = await _in_thread(turn.feed, batch)
                         else:
                             events = turn.feed(batch)
                         if turn.interrupted:
@@ -140,19 +142,19 @@ class Runner:
                     else:
                         raise EngineError("the engine closed the stream before it had finished")
                 if turn.outcome is None:
-                    steer = await asyncio.to_thread(self._steering.past_reasoning, turn.conversation, turn.closings)
+                    steer = await _in_thread(self._steering.past_reasoning, turn.conversation, turn.closings)
                     events += turn.write(steer.ids)
 
             outcome = turn.outcome
             if outcome.bad_call is None:
                 break
             yield choice, numbered(events)
-            again = await asyncio.to_thread(self._second_try, generation, outcome, outcome.bad_call, job.scope)
+            again = await _in_thread(self._second_try, generation, outcome, outcome.bad_call, job.scope)
             reply.generations.append(again)
         if turnstile:
             await turnstile.pass_through()
         if len(turn.output_ids) > LONG_TURN:
-            await asyncio.to_thread(self._remember, generation, outcome, job.scope)
+            await _in_thread(self._remember, generation, outcome, job.scope)
         else:
             self._remember(generation, outcome, job.scope)
         yield choice, [*numbered(events), reply.conclude()]
@@ -160,7 +162,7 @@ class Runner:
     def _batches(self, request: EngineRequest, offer: Offer = decline) -> AsyncGenerator[Batch, None]:
         if self._offering is None:
             return self.engine.generate(replace(request, prompt_ids=list(request.prompt_ids)))
-        return self._offering.generate_offering(request, offer)
+        return self._offering(request, offer)
 
     async def _fill_cache(self, job: Job) -> None:
         """Have the engine read a prompt that asks for no tokens. Engines write at least one, which is dropped."""
@@ -215,6 +217,10 @@ class Runner:
         self.history.remember(
             turn.conversation, generation.prompt, turn.output_ids, message, scope=scope, trail=generation.trail
         )
+
+
+async def _in_thread(work: Callable[..., T], *arguments: object) -> T:
+    return await asyncio.wrap_future(_THREADS.submit(work, *arguments))
 
 
 def _request(generation: Generation, steer: Steer, job: Job) -> EngineRequest:

@@ -105,6 +105,7 @@ class _Resource:
         service = None
         try:
             service = await self._get_service()
+            exchange.patience = service.settings.limits.client_timeout
             if self._route != "/health":
                 ticket.owner = service.access.owner(exchange.request)
             endpoint = self._endpoint(exchange)

@@ -79,7 +79,7 @@ class Delivery:
             await self._outlet.open(self._work.prompt_ids)
             opening = self._encoder.feed(*accepted)
             await self._write(opening)
-            # The shortcut only lengthens a block that has been sent. So, unless this has begun one, it is never first.
+            # The shortcut notes no time of a first token. It can carry that token only if a block has begun here.
             if not opening:
                 self._open_shortcut()
             async for choice, events in progress:

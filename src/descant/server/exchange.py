@@ -35,6 +35,7 @@ class Exchange:
             self.ticket.traceparent = traceparent[0]
         self.headers = {"x-request-id": self.ticket.id, "request-id": self.ticket.id}
         self.write_now: WriteNow | None = scope.get("extensions", {}).get(WRITE_NOW)
+        self.patience: float | None = None  # with a client that does not read a long answer
         self._receive = receive
         self._send = send
         self._watching: asyncio.Task[None] | None = None
@@ -115,11 +116,18 @@ class Exchange:
 
     async def _answer(self, pieces: list[memoryview], content_type: str, status: int) -> None:
         await self._begin(status, {"content-type": content_type, "content-length": str(sum(map(len, pieces)))})
-        *earlier, last = _cut(pieces)
-        for piece in earlier:
-            await self._send_unless_left({"type": "http.response.body", "body": bytes(piece), "more_body": True})
+        first, *later = _cut(pieces)
+        await self._send_body(first, is_last=not later)
+        for number, piece in enumerate(later, 1):
             await asyncio.sleep(0)
-        await self.close(bytes(last))
+            try:
+                async with asyncio.timeout(self.patience):
+                    await self._send_body(piece, is_last=number == len(later))
+            except TimeoutError:
+                raise Abandoned("the client stopped reading", code="slow_reader") from None
+
+    async def _send_body(self, piece: memoryview, *, is_last: bool) -> None:
+        await self._send_unless_left({"type": "http.response.body", "body": bytes(piece), "more_body": not is_last})
 
     async def _watch(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":

@@ -1,8 +1,7 @@
 """Opens all that a server holds, and closes it afterwards."""
 
 from collections.abc import AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, closing
 from typing import TYPE_CHECKING
 
 from descant.api.seal import Sealer
@@ -14,6 +13,7 @@ from descant.server.fleet import Fleet
 from descant.server.plan import Plan, plan_for
 from descant.server.seal_key import default_seal_key
 from descant.server.service import Service
+from descant.server.thread_pool import ThreadPool
 from descant.store import open_store
 from descant.trace.folder import TraceFolder
 
@@ -45,8 +45,8 @@ async def open_plan(plan: Plan) -> AsyncIterator[Service]:
             stack.push_async_callback(store.close)
         fleet = Fleet(traces)
         stack.push_async_callback(fleet.close)
-        large = stack.enter_context(ThreadPoolExecutor(1, "descant-large"))
-        service = Service(settings, fleet, store, sealer, spans, large)
+        threads = stack.enter_context(closing(ThreadPool()))
+        service = Service(settings, fleet, store, sealer, spans, threads)
         await fleet.apply(plan.models, service.options)
         yield service
 

@@ -1,10 +1,9 @@
 """Looks up what a Responses request refers to: its previous response or conversation, and items named by their id."""
 
-import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, partial
 
 from msgspec.structs import replace
 
@@ -22,7 +21,6 @@ from descant.trace import layout
 
 # A turn that failed or was cancelled leaves its conversation as it was, so that the client can send it again.
 _ANSWERED = ("completed", "incomplete")
-_FEW_ITEMS = 1000  # that are given their ids in a few milliseconds
 
 
 @dataclass(frozen=True)
@@ -30,15 +28,14 @@ class ResolvedRequest:
     request: Request[ResponsesEncoder]
     links: Links
     history: list[JsonObject]
+    identify: Callable[[], list[JsonObject]]  # gives the new items their ids, once and only where they are needed
 
-    @cached_property
+    @property
     def new_items(self) -> list[JsonObject]:
-        return responses.identified(self.links.items, len(self.history))
+        return self.identify()
 
     async def save(self, store: Store, owner: str) -> None:
         response = self.request.encoder.whole()
-        if len(self.links.items) > _FEW_ITEMS:
-            await asyncio.to_thread(lambda: self.new_items)
         if self.links.conversation_id is None:
             await store.save_after(owner, response, self.new_items, self.links.previous_response_id, self.history)
             return
@@ -79,7 +76,7 @@ async def resolve(
         history = await _history(service.store, ticket.owner, links.previous_response_id)
     items = await without_references(service, ticket, links.items, "input")
     if links.previous_response_id:
-        service.capacity.take_bytes(ticket, ticket.size + len(encode(history)))
+        await service.take_stored(ticket, history)
 
     looked_up = None if items == links.items else items
     stored = service.store is not None and links.store is not False
@@ -90,7 +87,10 @@ async def resolve(
         request = responses.read_resolved(body, options or service.options, history, looked_up, stored=stored)
         own_items = items if links.conversation_id is None else with_new_ids(items)
         own_links = replace(links, input=own_items, previous_response_id=links.previous_response_id or None)
-        return ResolvedRequest(request, own_links, history)
+        identify = cache(partial(responses.identified, own_items, len(history)))
+        if stored:
+            identify()  # here, and not on the event loop
+        return ResolvedRequest(request, own_links, history, identify)
 
     return await service.compute(ticket, read)
 
@@ -147,7 +147,7 @@ async def without_references(service: Service, ticket: Ticket, items: list[JsonO
         if item_id not in found:
             raise NotFoundError(f"no item {item_id!r} is stored{hint}", param=f"{path}[{place}].id")
 
-    sizes = {item_id: len(encode(item)) for item_id, item in found.items()}
+    sizes = await service.in_thread(ticket, lambda: {item_id: len(encode(item)) for item_id, item in found.items()})
     size = ticket.size + sum(sizes[item_id] for item_id in references.values())
     service.check_size(size, "the request, with the items that it refers to,")
     service.capacity.take_bytes(ticket, size)

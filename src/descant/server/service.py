@@ -4,24 +4,24 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Executor
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
 from descant.api import Encoder, Options, Request
-from descant.api.body import read_body
 from descant.api.seal import Sealer
+from descant.api.wire import encode
 from descant.config import Settings, flag
 from descant.config.server import check_reloadable
 from descant.core.bulk import Tree, collector_paused
 from descant.core.conversation import Conversation, JsonObject
+from descant.core.large_json import tree_of
 from descant.core.packed_ids import PackedIds
 from descant.errors import RequestError, ShutdownError
 from descant.runner import Shortcut
 from descant.server.access import Access
-from descant.server.bodies import can_decode_at_once, decode_body
+from descant.server.bodies import decode_at_once, decode_body
 from descant.server.capacity import Capacity
 from descant.server.delivery import Delivery
 from descant.server.fleet import Fleet
@@ -31,6 +31,7 @@ from descant.server.plan import Plan
 from descant.server.request_log import log_request
 from descant.server.rounds import Rounds, Work, plan_work, prompt_as_planned
 from descant.server.served_model import ServedModel
+from descant.server.thread_pool import ThreadPool
 from descant.server.ticket import Ticket
 from descant.store import Store
 from descant.trace.recorder import Served
@@ -56,7 +57,7 @@ class Service:
         store: Store | None,
         sealer: Sealer,
         spans: "Spans | None",
-        large: Executor,
+        threads: ThreadPool,
     ) -> None:
         self.fleet = fleet
         self.store = store
@@ -65,7 +66,7 @@ class Service:
         self.capacity = Capacity(settings.limits, self.metrics.running)
         self._sealer = sealer
         self._spans = spans
-        self._large = large
+        self._threads = threads
         self._deliveries: set[Delivery] = set()
         self._due: list[Shortcut] = []  # those with frames to write
         self._draining = False
@@ -100,21 +101,29 @@ class Service:
         """Do work that grows with the size of a request, so that other streams keep flowing."""
         if ticket.size <= _INLINE_BYTES:
             return work()
-        if ticket.tree:  # reading it makes as many objects again, nearly all of them for a moment
-            work = collector_paused()(work)
+        if ticket.trees:  # reading it makes as many objects again, nearly all of them for a moment
+            work = partial(_without_collector, work)
         return await self.in_thread(ticket, work)
 
     async def decode(self, ticket: Ticket, data: bytes) -> JsonObject:
         limits = self.settings.limits
-        if can_decode_at_once(data):
-            return read_body(data, limits)
-        body, ticket.tree = await self.in_thread(ticket, partial(decode_body, data, limits))
+        body = decode_at_once(data, limits)
+        if body is None:
+            body, tree = await self.in_thread(ticket, partial(decode_body, data, limits))
+            if tree:
+                ticket.trees.append(tree)
         return body
 
+    async def take_stored(self, ticket: Ticket, items: list[JsonObject]) -> None:
+        """Count the items that a request draws from the store towards its size."""
+        size = await self.in_thread(ticket, lambda: sum(len(encode(item)) for item in items))
+        self.capacity.take_bytes(ticket, ticket.size + size)
+        if size > _LARGE_BYTES:
+            ticket.trees.append(await self.in_thread(ticket, partial(tree_of, items)))
+
     async def in_thread(self, ticket: Ticket, work: Callable[[], T]) -> T:
-        """Large requests take turns, which bounds their memory and leaves the other threads to the rest."""
-        executor = self._large if ticket.size > _LARGE_BYTES else None
-        return await asyncio.get_running_loop().run_in_executor(executor, ticket.unless_stopped, work)
+        run = self._threads.run_large if ticket.size > _LARGE_BYTES else self._threads.run
+        return await run(partial(ticket.unless_stopped, work))
 
     async def prepare(self, ticket: Ticket, request: Request[Encoder]) -> Work:
         await self.fleet.learn_of(request.conversation.routing.model)
@@ -163,8 +172,8 @@ class Service:
         if ticket.model:
             ticket.model.requests -= 1
         _forget_frames(ticket.error)
-        if ticket.tree:
-            asyncio.get_running_loop().call_later(_UNWINDING_SECONDS, _free, ticket.tree)
+        for tree in ticket.trees:
+            asyncio.get_running_loop().call_later(_UNWINDING_SECONDS, _free, tree)
 
     async def drain(self) -> None:
         """Let the requests at work finish. Those that cannot in time end with an error."""
@@ -186,8 +195,8 @@ class Service:
         self.capacity.limits = settings.limits
 
     def _admit(self, ticket: Ticket, request: Request[Encoder], served: ServedModel) -> None:
-        if ticket.tree:
-            ticket.tree.hold(request.conversation.messages)
+        if ticket.trees:
+            ticket.trees[0].hold(request.conversation.messages)
         count = len(request.conversation.tools)
         limit = self.settings.limits.max_tools
         if count > limit:
@@ -243,6 +252,11 @@ class Service:
         deadline = time.monotonic() + seconds
         while self.capacity.at_work and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
+
+
+def _without_collector(work: Callable[[], T]) -> T:
+    with collector_paused():
+        return work()
 
 
 def _forget_frames(error: BaseException | None) -> None:

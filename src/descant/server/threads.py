@@ -9,7 +9,6 @@ from functools import partial
 from descant.api import Request, messages
 from descant.api.messages import MessagesEncoder, ThreadPast
 from descant.api.responses import identified
-from descant.api.wire import encode
 from descant.core.conversation import JsonObject
 from descant.errors import NotFoundError, RequestError
 from descant.server.service import NO_STORE, Service
@@ -50,7 +49,7 @@ async def resolve_thread(service: Service, ticket: Ticket, body: JsonObject) -> 
     if store and thread and thread.type == "continue" and thread.previous_message_id:
         previous_id = thread.previous_message_id
         past = await _past(store, owner, previous_id)
-        service.capacity.take_bytes(ticket, ticket.size + len(encode(past)))
+        await service.take_stored(ticket, [*past.messages, past.fields])
         if ticket.traced:
             ticket.traced.resolved = layout.Resolved(list(past.messages), None, True, past.fields)
     request = await service.compute(ticket, partial(messages.read, body, service.options, past))

@@ -41,7 +41,7 @@ class Ticket:
     owner: str = ""
     traceparent: str = ""  # the client's place in a distributed trace
     size: int = 0  # of the request in bytes, with all that it draws from the store
-    tree: Tree | None = None  # of a body that would take long to free
+    trees: list[Tree] = field(default_factory=list)  # of JSON that would take long to free
     skipped_tools: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()  # the paths of fields that were left out
     traced: layout.Request | None = None  # only while the server records

@@ -1,9 +1,10 @@
 """Lists of items, as chains of entries that share their beginnings."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import sqlalchemy as sa
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from descant.core.conversation import JsonObject
 from descant.store.contents import Owner, decode, encode
@@ -12,7 +13,7 @@ from descant.store.schema import contents, entries, responses
 from descant.store.statements import batches, insert_missing
 
 
-class Entry(NamedTuple):
+class Entry(Struct, frozen=True, gc=False):
     digest: bytes
     previous: bytes | None
     item_key: bytes
@@ -99,7 +100,8 @@ def missing(connection: sa.Connection, chain: list[Entry]) -> list[Entry]:
 
 
 def add(connection: sa.Connection, chain: list[Entry]) -> None:
-    insert_missing(connection, entries, [entry._asdict() for entry in chain])
+    for batch in batches(chain):
+        insert_missing(connection, entries, [asdict(entry) for entry in batch])
 
 
 def read(connection: sa.Connection, end: bytes | None, *, after: bytes | None = None) -> list[JsonObject]:

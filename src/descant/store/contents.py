@@ -3,15 +3,21 @@
 import hashlib
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
+from descant.core.apart import TooCostlyError
+from descant.core.bulk import LONG_TEXT
+from descant.core.counting import has_more_punctuation
+from descant.core.large_json import decode_apart, is_quick, tree_of
 from descant.store.schema import contents, entries, large_fields
 from descant.store.statements import batches, insert_missing
 
 _DIGEST_BYTES = 20
+_FEW_VALUES = 2000
 
 _WANTED = contents.c.digest.in_(sa.bindparam("digests", expanding=True))
 _KNOWN = sa.select(contents.c.digest).where(_WANTED)
@@ -30,6 +36,18 @@ def encode(value: Any) -> bytes:
 
 
 def decode(data: bytes) -> Any:
+    """A client chooses what is stored, so it may be as slow to decode as a request."""
+    if not has_more_punctuation(data, _FEW_VALUES) and len(data) < LONG_TEXT:
+        return _decode(data)
+    if not is_quick(data):
+        with suppress(TooCostlyError):  # what was stored must still open
+            return decode_apart(_decode, data)[0]
+    value = _decode(data)
+    tree_of(value)  # which hides it from the garbage collector
+    return value
+
+
+def _decode(data: bytes) -> Any:
     try:
         return msgspec.json.decode(data)
     except (UnicodeDecodeError, msgspec.DecodeError):

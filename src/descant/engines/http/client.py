@@ -6,6 +6,7 @@ import errno
 import os
 import ssl
 from collections.abc import Mapping
+from time import monotonic
 from typing import TypeVar
 from urllib.parse import quote, urlsplit
 from weakref import WeakSet
@@ -14,7 +15,7 @@ import msgspec
 
 from descant.config import flag
 from descant.engines.http.failures import BusyError, StalledError, UnavailableError, is_passing
-from descant.engines.http.spares import Spares
+from descant.engines.http.spares import Spare, Spares
 from descant.engines.http.transfer import Pieces, Transfer
 from descant.errors import SetupError
 
@@ -22,6 +23,7 @@ T = TypeVar("T")
 
 _CONNECT_SECONDS = 10
 _ASK_SECONDS = 15
+_RACE_SECONDS = 1
 _ANSWER_BYTES = 64 << 20
 _PORTS = {"http": 80, "https": 443}
 
@@ -126,13 +128,15 @@ class Client:
         """Send a GET, or a POST of `body`, and wait for its status. The caller closes the transfer."""
         spares = self._spares if keep_alive else None
         request = self._request(path, body, {**(headers or {}), "Connection": "keep-alive" if keep_alive else "close"})
-        if spares and (spare := spares.take()):
-            try:
-                return await self._start(Transfer(request, interval, spares), spare, patience)
-            except UnavailableError as error:
-                if isinstance(error, StalledError | _ClosedError):
-                    raise
-                # The engine may have closed the connection just as it was taken, which says nothing of its health.
+        spare = spares.take() if spares else None
+        taken_at = monotonic()
+        try:
+            return await self._start(Transfer(request, interval, spares), spare, patience)
+        except UnavailableError as error:
+            failed_at_once = monotonic() - taken_at < _RACE_SECONDS
+            if spare is None or not failed_at_once or isinstance(error, StalledError | _ClosedError):
+                raise
+        # The engine may have closed the connection just as it was taken, which says nothing of its health.
         return await self._start(Transfer(request, interval, spares), None, patience)
 
     def close(self) -> None:
@@ -140,12 +144,11 @@ class Client:
         for transfer in list(self._transfers):
             transfer.close(_ClosedError("Descant is shutting down"))
 
-    async def _start(self, transfer: Transfer, spare: asyncio.Transport | None, patience: float) -> Transfer:
+    async def _start(self, transfer: Transfer, spare: Spare | None, patience: float) -> Transfer:
         self._transfers.add(transfer)
         try:
             if spare:
-                spare.set_protocol(transfer)
-                transfer.connection_made(spare)
+                transfer.use(spare)
             else:
                 await self._connect(transfer)
             transfer.allow(patience)

@@ -14,7 +14,7 @@ from descant.errors import EngineError
 IMPOSSIBLE = -9999.0
 
 _LINE_BYTES = 64 << 20  # vLLM repeats the whole prompt in one event, and SGLang the whole output
-_LONG_BYTES = 4096
+_LONG_BYTES = 4096  # from which a line is pared
 _LINE_ENDS = tuple(b"\r\n")
 _SSE_FIELDS = (b":", b"event:", b"id:", b"retry:")
 _PING = re.compile(rb"\{\s*\}")  # what some proxies send to keep a connection open
@@ -51,7 +51,8 @@ class Reader(ABC):
     def feed(self, data: bytes) -> Batch | None:
         """Return all that `data` completes as one batch. Empty `data` ends the stream, which must have finished."""
         lines = data.splitlines()
-        if self._partial or not 0 < len(data) < _LONG_BYTES or data[-1] not in _LINE_ENDS:
+        is_short_and_whole = data and len(data) < _LONG_BYTES and data[-1] in _LINE_ENDS
+        if self._partial or not is_short_and_whole:
             self._carry_over(lines, data)
         try:
             for line in lines:

@@ -53,10 +53,7 @@ class RemoteEngine:
             raise
         return self._pool.info()
 
-    def generate(self, request: EngineRequest) -> AsyncGenerator[Batch, None]:
-        return self.generate_offering(request, decline)
-
-    async def generate_offering(self, request: EngineRequest, offer: Offer) -> AsyncGenerator[Batch, None]:
+    async def generate(self, request: EngineRequest, offer: Offer = decline) -> AsyncGenerator[Batch, None]:
         first_token_timeout = self._options.first_token_timeout
         token_timeout = self._options.token_timeout
         tried: list[PoolMember] = []

@@ -9,12 +9,13 @@ Closing the connection is how an engine is told to stop. So one is used again on
 import asyncio
 import math
 from collections.abc import Callable, Sequence
+from time import monotonic
 from typing import Any, TypeAlias, TypeVar, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from descant.engines.http.failures import StalledError, UnavailableError
-from descant.engines.http.spares import Spares
+from descant.engines.http.spares import Spare, Spares
 from descant.errors import EngineError
 
 T = TypeVar("T")
@@ -36,6 +37,8 @@ class Transfer(asyncio.Protocol):
         self._request = request
         self._interval = interval
         self._spares = spares
+        self._opened_at = monotonic()
+        self._kept: asyncio.Transport | None = None  # once the response is whole
         self._loop = asyncio.get_running_loop()
         self._parts: list[bytes] = []
         self.on_body = self._parts.append
@@ -49,6 +52,12 @@ class Transfer(asyncio.Protocol):
         self._waiter: asyncio.Future[Any] | None = None
         self._digest: Callable[[bytes], Any] = bytes
         self._arrival: asyncio.Future[None] | None = None
+
+    def use(self, spare: Spare) -> None:
+        """Send the request on a connection that is open already."""
+        self._opened_at = spare.opened_at
+        spare.transport.set_protocol(self)
+        self.connection_made(spare.transport)
 
     def allow(self, seconds: float) -> None:
         self.patience = seconds
@@ -111,23 +120,33 @@ class Transfer(asyncio.Protocol):
         if self._arrival is not None and not self._arrival.done():
             self._arrival.set_result(None)
 
+    def _add_backlog(self, size: int) -> None:
+        self._backlog += size
+        if self._backlog > _BACKLOG_BYTES and self._transport is not None:
+            self._transport.pause_reading()
+
+    def _clear_backlog(self) -> None:
+        if self._backlog > _BACKLOG_BYTES and self._transport is not None:
+            self._transport.resume_reading()
+        self._backlog = 0
+
     def _catch_up(self) -> None:
         """Give a read that waits what came before it, and the end if that has come."""
         if self._waiter is not None and self._waiter.cancelled():
             self._settle(None)
         if self._waiter is None:
             return
-        if self._backlog > _BACKLOG_BYTES and self._transport is not None:
-            self._transport.resume_reading()
-        self._backlog = 0
+        self._clear_backlog()
         if self._parts:
             self._deliver()
-        if self._waiter is None or self._parser is not None:
-            return
+        if self._waiter is not None and self._parser is None:
+            self._deliver_end()
+
+    def _deliver_end(self) -> None:
         if self._error:
             self._settle(self._error)
         else:
-            self._deliver()
+            self._deliver()  # no parts are left, and to give nothing says that the body is over
 
     def _deliver(self) -> None:
         data = b"".join(self._parts)
@@ -178,18 +197,18 @@ class Transfer(asyncio.Protocol):
             self._parser.feed_data(data)
         except (HttpParserError, HttpParserUpgrade):
             self.close(UnavailableError("the engine's answer is not HTTP"))
+            if self._spares and self._kept:  # more came after the end
+                self._spares.drop(self._kept)
         if not self._parts:
             return
-        if self._waiter is not None:
-            self._deliver()
-            if len(data) <= _BACKLOG_BYTES:
-                return
-            # The event loop would read megabytes of this stream before it turned to another.
+        if self._waiter is None:
+            self._announce_arrival()
+            self._add_backlog(len(data))
+            return
+        self._deliver()
+        if len(data) > _BACKLOG_BYTES:  # the event loop would read megabytes of this stream before it turned to another
+            self._add_backlog(len(data))
             self._loop.call_soon(self._catch_up)
-        self._announce_arrival()
-        self._backlog += len(data)
-        if self._backlog > _BACKLOG_BYTES and self._transport is not None:
-            self._transport.pause_reading()
 
     def connection_lost(self, exc: Exception | None) -> None:
         if exc is None and self.status and not self._framed:  # such a body ends with its connection
@@ -198,6 +217,10 @@ class Transfer(asyncio.Protocol):
             self.close(UnavailableError("the connection to the engine broke"))
 
     # Called by the parser, as is `on_body`.
+
+    def on_message_begin(self) -> None:
+        if self._parser is None:
+            raise HttpParserError("a second response")
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self.headers[name.lower()] = value
@@ -223,5 +246,6 @@ class Transfer(asyncio.Protocol):
         is_reusable = self._parser is not None and self._parser.should_keep_alive()
         if self._spares and transport and is_reusable and not transport.get_write_buffer_size():
             self._transport = None
-            self._spares.keep(transport)
+            self._kept = transport
+            self._spares.keep(transport, self._opened_at)
         self.close()

@@ -36,6 +36,7 @@ Miss: TypeAlias = Literal[
     "ambiguous_reasoning",
     "reasoning_dropped",
     "history_rewritten",
+    "outsized",
 ]
 
 _DEFAULTS = Policy()
@@ -71,6 +72,8 @@ class History:
     ) -> PackedPrompt:
         """Render a prompt. One that is far longer than `context` tokens is refused early."""
         if self._ignores(conversation):
+            if self._mode != "render":
+                self._count("outsized")
             return self._renderer.render(conversation, scope=scope, context=context)
         conversation = self._renderer.with_images_fitted(conversation)
         try:

@@ -8,12 +8,29 @@ from http import HTTPStatus
 from typing import Any
 
 import httptools
+from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from descant.server.exchange import WRITE_NOW
 
 MAX_HEAD_BYTES = 1 << 16
 LEAST_PROGRESS_BYTES = 1 << 14  # of an unfinished request, in each `patience`
+
+
+class _Chunks:
+    """Adds to a response that has begun without a length, which HTTP/1.1 sends in chunks."""
+
+    __slots__ = ("_flow", "_transport")
+
+    def __init__(self, transport: asyncio.Transport, flow: FlowControl) -> None:
+        self._transport = transport
+        self._flow = flow
+
+    def write_now(self, frames: bytes) -> bool:
+        if self._transport.is_closing():
+            return False
+        self._transport.write(b"%x\r\n%b\r\n" % (len(frames), frames))
+        return not self._flow.write_paused
 
 
 class Connection(HttpToolsProtocol):
@@ -50,10 +67,12 @@ class Connection(HttpToolsProtocol):
     def on_message_begin(self) -> None:
         self._receiving = True
         super().on_message_begin()
-        self.scope["extensions"] = {WRITE_NOW: self._write_now}  # type: ignore[dict-item]
 
     def on_headers_complete(self) -> None:
         self._head_bytes = 0
+        if self.parser.get_http_version() == "1.1":
+            write_now = _Chunks(self.transport, self.flow).write_now
+            self.scope["extensions"] = {WRITE_NOW: write_now}  # type: ignore[dict-item]
         if not self.parser.should_upgrade():
             super().on_headers_complete()
 
@@ -67,14 +86,6 @@ class Connection(HttpToolsProtocol):
         self._clear_timer()
         if not self.parser.should_upgrade():
             super().on_message_complete()
-
-    def _write_now(self, frames: bytes) -> bool:
-        """Add to a response that has begun without a length, which uvicorn always sends in chunks."""
-        transport = self.transport
-        if transport.is_closing():
-            return False
-        transport.write(b"%x\r\n%b\r\n" % (len(frames), frames))
-        return not self.flow.write_paused
 
     def _parse(self, data: bytes) -> bytes:
         """Parse data, and return what is left to parse.

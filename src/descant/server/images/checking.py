@@ -13,8 +13,9 @@ from msgspec.structs import replace
 
 from descant.config import flag
 from descant.core.apart import TooCostlyError, apart
-from descant.core.bulk import join_gradually, portions_of
+from descant.core.bulk import join_gradually
 from descant.core.content import Image
+from descant.core.portions import portions_of
 from descant.errors import RequestError
 
 MOST_PIXELS = 50_000_000

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 
@@ -17,7 +16,7 @@ _ENVELOPE = ("type", "stream_id", "generate")
 
 
 class _Addressed(msgspec.Struct):
-    stream_id: Any = None
+    stream_id: str | None = None
 
 
 class _Manner(msgspec.Struct):

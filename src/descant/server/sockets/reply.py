@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-
-import msgspec
+from functools import partial
 
 from descant.api.wire import encode
 from descant.core.conversation import JsonObject
@@ -17,6 +16,7 @@ from descant.server.sockets.events import Create, framing_of, refusal
 from descant.server.sockets.memory import Memory
 from descant.server.sockets.steering import Steering
 from descant.server.ticket import Abandoned, Ticket, as_reported
+from descant.store.contents import decode
 
 
 class Reply:
@@ -90,7 +90,7 @@ class Reply:
             self._ticket.traced.body = body
         recent = {}
         if items := self._memory.items_of(self._previous_id):
-            recent[str(self._previous_id)] = msgspec.json.decode(items)
+            recent[str(self._previous_id)] = await service.in_thread(self._ticket, partial(decode, items))
         options = replace(service.options, framing=framing_of(self._create.lane))
         self._resolved = await resolve(service, self._ticket, body, options=options, recent=recent)
         if self._previous_id:
