@@ -6,11 +6,13 @@ Two of the steps are in CPython's C API, but not in the language.
 import ctypes
 import gc
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from descant.core.waits import announce_wait
+
+T = TypeVar("T")
 
 LONG_TEXT = 1 << 20  # characters that are still quick to copy
 _FREED_AT_ONCE = 1000
@@ -76,6 +78,11 @@ def collector_paused() -> Iterator[None]:
         _pausing.release()
 
 
+def without_collector(work: Callable[[], T]) -> T:
+    with collector_paused():
+        return work()
+
+
 class Tree:
     """The dicts and lists of decoded JSON, outermost first. They form no cycle, so the collector need not see them."""
 
@@ -90,6 +97,9 @@ class Tree:
     def hold(self, values: Sequence[object]) -> None:
         """Take values that were made from the JSON, and free them with it."""
         self._containers += values
+
+    def free_in_background(self) -> None:
+        threading.Thread(target=self.free, name="descant-freeing", daemon=True).start()
 
     def free(self) -> None:
         """Let go of a few at a time. Each then frees only itself, since its members are still held here."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_nodes_left: ContextVar[Iterator[int] | None] = ContextVar("nodes_left", default=None)
+_nodes_left: ContextVar[int | None] = ContextVar("nodes_left", default=None)
 
 
 class TooManyNodesError(Exception):
@@ -16,7 +16,7 @@ class TooManyNodesError(Exception):
 
 @contextmanager
 def at_most_nodes(count: int) -> Iterator[None]:
-    token = _nodes_left.set(iter(range(count)))
+    token = _nodes_left.set(count)
     try:
         yield
     finally:
@@ -25,5 +25,8 @@ def at_most_nodes(count: int) -> Iterator[None]:
 
 def count_node() -> None:
     left = _nodes_left.get()
-    if left is not None and next(left, None) is None:
+    if left is None:
+        return
+    if left == 0:
         raise TooManyNodesError
+    _nodes_left.set(left - 1)

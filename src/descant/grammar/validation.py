@@ -42,22 +42,22 @@ _QUICK_VALUE = 100_000
 _QUICK_PRODUCT = 100_000_000
 _CACHED_CHARACTERS = 2_000_000  # of schemas; compiled, they take about 25 times as many bytes
 
-_in_helper = ContextVar("in_helper", default=False)
+_is_helper = ContextVar("is_helper", default=False)
 
 
 def apart_with_checks(function: Callable[..., T], *arguments: Any) -> T:
     """Call a function in a helper process, which also makes that function's checks and starts no helper of its own."""
-    result: T = apart(_as_helper, function, *arguments)
+    result: T = apart(_call_as_helper, function, *arguments)
     return result
 
 
-def _as_helper(function: Callable[..., T], *arguments: Any) -> T:
-    _in_helper.set(True)
+def _call_as_helper(function: Callable[..., T], *arguments: Any) -> T:
+    _is_helper.set(True)
     return function(*arguments)
 
 
-def _in_a_helper(check: Callable[..., T], *arguments: Any) -> T:
-    if _in_helper.get():
+def _apart_unless_helper(check: Callable[..., T], *arguments: Any) -> T:
+    if _is_helper.get():
         return check(*arguments)
     return apart(check, *arguments)
 
@@ -120,12 +120,12 @@ class Validator:
     def _own_problem(self) -> str | None:
         if is_quick(self._weight, 0):
             return _light_schema_problem(self._text, self._formats)
-        return _in_a_helper(_schema_problem, self._text, self._formats, _compile)
+        return _apart_unless_helper(_schema_problem, self._text, self._formats, _compile)
 
     def _run(self, check: Callable[..., T], length: int, *arguments: Any) -> T:
         if is_quick(self._weight, length):
             return check(self._text, self._formats, *arguments)
-        return _in_a_helper(check, self._text, self._formats, *arguments)
+        return _apart_unless_helper(check, self._text, self._formats, *arguments)
 
 
 def _as_text(schema: Any) -> str:
@@ -264,7 +264,7 @@ def runs_on(definition: str, closer: str) -> bool:
     This asks at the end of a few short inputs. It finds the usual case, a last terminal that matches any text.
     """
     try:
-        return _in_a_helper(_runs_on, definition, closer)
+        return _apart_unless_helper(_runs_on, definition, closer)
     except TooCostlyError:
         return True  # the input is then left free, and only checked
 

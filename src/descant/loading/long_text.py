@@ -44,7 +44,11 @@ def encode_in_portions(stretches: Iterable[Stretch], encode: Encoder) -> Iterato
             continue
         encoded = encode([stretch.spelled() for stretch in batch])
         for stretch, ids in zip(batch, encoded, strict=True):
-            yield _packed(ids, before=bool(stretch.opener), after=bool(stretch.closer))
+            yield _packed(ids, before=_count(stretch.opener), after=_count(stretch.closer))
+
+
+def _count(stand_in: str) -> int:
+    return 1 if stand_in else 0
 
 
 def _packed(ids: list[int], *, before: int, after: int) -> PackedIds:
@@ -72,11 +76,11 @@ def _batches(stretches: Iterable[Stretch]) -> Iterator[list[Stretch]]:
 
 def _encode_long(stretch: Stretch, encode: Encoder) -> Iterator[PackedIds]:
     start = 0
-    before = int(bool(stretch.opener))  # how many tokens at the start of the next portion are not its own
+    before = _count(stretch.opener)  # how many tokens at the start of the next portion are not its own
     while True:
         portion, cut, in_copy = _next_portion(stretch, start, encode)
         if cut == len(stretch.text):
-            yield _packed(portion, before=before, after=bool(stretch.closer))
+            yield _packed(portion, before=before, after=_count(stretch.closer))
             return
         yield _packed(portion, before=before, after=0)
         start = cut - _OVERLAP

@@ -133,18 +133,13 @@ class Turn:
 
     def may_take_long(self, batch: Batch) -> bool:
         """Whether `feed` may work long or wait for a helper process, and so must not be called on the event loop."""
-        ids = batch.ids
-        length = len(self.output_ids) + len(ids)
-        if len(ids) > _LONG_BATCH or (batch.ending and length > LONG_TURN):
+        length = len(self.output_ids) + len(batch.ids)
+        ends_a_long_turn = batch.ending is not None and length > LONG_TURN
+        if len(batch.ids) > _LONG_BATCH or ends_a_long_turn:
             return True
         holds_much = length - self.plain.released > LONG_TURN  # which the parser may read again at its end
-        if not holds_much and not self._has_slow_patterns and self._checks_quickly(ids, length):
-            return False
-        only_adds = not batch.ending and not self._may_stop_answer and self._parser.count_plain(ids) == len(ids)
-        if not only_adds:
-            return True
-        room = self._gate.room_before_check
-        return room is not None and self._check_cost.length_of(ids) > room
+        deciding_is_slow = holds_much or self._has_slow_patterns or not self._checks_quickly(batch.ids, length)
+        return deciding_is_slow and self._may_decide(batch)
 
     def write(self, ids: list[int]) -> list[ev.Event]:
         """Write ids as if the model had, ahead of each request to the engine. They count towards the token limit."""
@@ -188,6 +183,14 @@ class Turn:
         if self._token_report:
             return self._token_report.sampled(batch, len(self.output_ids) - read_before) + events
         return events
+
+    def _may_decide(self, batch: Batch) -> bool:
+        """Whether a batch may wake the parser's readers, or lead to a check."""
+        ids = batch.ids
+        if batch.ending or self._may_stop_answer or self._parser.count_plain(ids) < len(ids):
+            return True
+        room = self._gate.room_before_check
+        return room is not None and self._check_cost.length_of(ids) > room
 
     def _checks_quickly(self, ids: list[int], length: int) -> bool:
         return length <= self._check_cost.surely_quick or self._check_cost.is_quick(self.output_ids, ids)

@@ -1,7 +1,6 @@
 """All that a running server holds, and the steps that its routes share. It knows tickets, and nothing of HTTP."""
 
 import asyncio
-import threading
 import time
 from collections.abc import Callable
 from functools import partial
@@ -14,7 +13,7 @@ from descant.api.seal import Sealer
 from descant.api.wire import encode
 from descant.config import Settings, flag
 from descant.config.server import check_reloadable
-from descant.core.bulk import Tree, collector_paused
+from descant.core.bulk import without_collector
 from descant.core.conversation import Conversation, JsonObject
 from descant.core.large_json import tree_of
 from descant.core.packed_ids import PackedIds
@@ -46,7 +45,6 @@ FAREWELL_SECONDS = 1  # for a reply that is stopped to say so
 NO_STORE = f"the server runs with {flag('store')} none"
 _INLINE_BYTES = 16384  # about a millisecond of work, below which a thread costs more than it saves
 _LARGE_BYTES = 1 << 20
-_UNWINDING_SECONDS = 0.1  # by when all else has let go of a request that is over
 
 
 class Service:
@@ -102,7 +100,7 @@ class Service:
         if ticket.size <= _INLINE_BYTES:
             return work()
         if ticket.trees:  # reading it makes as many objects again, nearly all of them for a moment
-            work = partial(_without_collector, work)
+            work = partial(without_collector, work)
         return await self.in_thread(ticket, work)
 
     async def decode(self, ticket: Ticket, data: bytes) -> JsonObject:
@@ -171,9 +169,7 @@ class Service:
             self._record(ticket, ended)
         if ticket.model:
             ticket.model.requests -= 1
-        _forget_frames(ticket.error)
-        for tree in ticket.trees:
-            asyncio.get_running_loop().call_later(_UNWINDING_SECONDS, _free, tree)
+        ticket.release()
 
     async def drain(self) -> None:
         """Let the requests at work finish. Those that cannot in time end with an error."""
@@ -252,18 +248,3 @@ class Service:
         deadline = time.monotonic() + seconds
         while self.capacity.at_work and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
-
-
-def _without_collector(work: Callable[[], T]) -> T:
-    with collector_paused():
-        return work()
-
-
-def _forget_frames(error: BaseException | None) -> None:
-    """They hold the request and its ticket, which holds the error. Only the garbage collector would free that."""
-    if error:
-        error.__traceback__ = error.__context__ = error.__cause__ = None
-
-
-def _free(tree: Tree) -> None:
-    threading.Thread(target=tree.free, name="descant-freeing", daemon=True).start()

@@ -1,5 +1,6 @@
 """What the server knows of a request, however it came: whose it is, how large, and how it went."""
 
+import asyncio
 import logging
 import re
 import time
@@ -23,6 +24,8 @@ from descant.trace import layout
 T = TypeVar("T")
 
 logger = logging.getLogger("descant")
+
+_UNWINDING_SECONDS = 0.1  # by when all else has let go of a request that is over
 
 
 class Abandoned(RequestError):
@@ -70,6 +73,13 @@ class Ticket:
         if self.stopped_by:
             raise self.stopped_by
         return work()
+
+    def release(self) -> None:
+        """Let go of what a request that is over has held."""
+        if self.error:  # its frames hold the request and this ticket, which only the garbage collector would free
+            self.error.__traceback__ = self.error.__context__ = self.error.__cause__ = None
+        for tree in self.trees:
+            asyncio.get_running_loop().call_later(_UNWINDING_SECONDS, tree.free_in_background)
 
     def note_skipped_tools(self, kinds: Sequence[str]) -> None:
         self.skipped_tools = tuple(map(_fit_for_a_header, kinds))
