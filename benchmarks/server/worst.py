@@ -107,7 +107,7 @@ LOADS: dict[str, Callable[[], Load]] = {
     "Prompt: 1,900,000 ideographs": lambda: Load(asking(_ideographs(1_900_000)), status=400),
     "Prompt: 2,000,000 spaces": lambda: Load(asking(" " * 1_999_000 + "a")),
     "Prompt: 2,000 calls": lambda: Load(many_turns(2000)),
-    "Prompt: 2,000 calls, 128 choices": lambda: Load(many_turns(2000) | {"n": 128}),
+    "Prompt: 2,000 calls, 128 choices": lambda: Load(many_turns(2000) | {"n": 128, "stream": True}),
     "Prompt: instructions that are echoed and stored": lambda: Load(
         {"model": "m", "input": "Go.", "instructions": prose(900_000), "stream": True}, api="responses"
     ),

@@ -137,3 +137,23 @@ def test_an_engine_that_comes_back_with_another_model_gets_no_request(fleet, cap
             assert (engine.ready, server.bodies) == (False, [])
 
     asyncio.run(scenario(fleet[0]))
+
+
+@pytest.mark.parametrize("is_the_same", [True, False])
+def test_a_request_that_is_first_to_find_an_engine_back_checks_its_model(monkeypatch, is_the_same):
+    monkeypatch.setattr(pool, "_WATCH_SECONDS", 600)
+
+    async def scenario(server):
+        async with connected(server) as engine:
+            server.stop()
+            with pytest.raises(EngineError):
+                await complete(engine)
+            if not is_the_same:
+                server.encode = lambda text: encode(text)[::-1]
+            server.start()
+            results = await asyncio.gather(complete(engine), complete(engine), return_exceptions=True)
+            return engine.ready, len(server.bodies), [isinstance(result, EngineError) for result in results]
+
+    with fake("vllm", "Hi.") as server:
+        expected = (True, 2, [False, False]) if is_the_same else (False, 0, [True, True])
+        assert asyncio.run(scenario(server)) == expected

@@ -84,6 +84,8 @@ def test_fastokens_is_used_only_where_it_agrees():
     )
     library = encoders.library_encoder(json.dumps(spec).encode())
     assert encoders.faster_encoder(spec, library)([mixed_text(500)]) == library([mixed_text(500)])
+    spec["pre_tokenizer"]["pretokenizers"][0] |= {"behavior": "Removed", "invert": True}  # as in Granite
+    assert encoders.faster_encoder(spec, library)([mixed_text(500)]) == library([mixed_text(500)])
     assert encoders.faster_encoder(spec, lambda texts: []) is None
     assert encoders.faster_encoder(spec | {"normalizer": {"type": "NFKC"}}, library) is None
 

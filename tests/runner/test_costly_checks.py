@@ -4,14 +4,17 @@ import asyncio
 import json
 import os
 import signal
+import time
 
 import pytest
 
 from descant.core import apart as helpers
 from descant.core.apart import TooCostlyError, apart, one_allowance
+from descant.core.waits import UnwantedError, errand
 from descant.grammar import validation
 from descant.server import Policy
-from tests.support.server import WEATHER, request_for, site_of
+from tests.server.support import connect, raw_post, small_site
+from tests.support.server import PATHS, WEATHER, request_for, site_of, wait_for
 from tests.support.turns import hermes_call
 
 SUMS = 'start: expr\nexpr: expr "+" expr | NUM\nNUM: /[0-9]+/'
@@ -108,3 +111,32 @@ def test_a_helper_is_kept_and_one_that_has_gone_is_replaced():
     assert apart(os.getpid) == helper != os.getpid()
     os.kill(helper, signal.SIGKILL)
     assert apart(os.getpid) != helper
+
+
+def test_a_helper_is_ended_when_nobody_wants_its_result():
+    wanted = iter([True, True, False])
+    with pytest.raises(UnwantedError):
+        errand(lambda: next(wanted)).run(apart, time.sleep, 3600)
+    assert apart(abs, -1) == 1
+
+
+@pytest.mark.parametrize("phase", ["schema", "check"])
+def test_a_client_that_leaves_frees_its_helper(monkeypatch, phase):
+    outcomes = []
+
+    def endless(*arguments):
+        if phase == "check" and arguments[0] is not validation._value_problem:
+            return apart(*arguments)
+        outcomes.append("begun")
+        try:
+            apart(time.sleep, 3600)
+        finally:
+            outcomes.append("ended")
+
+    monkeypatch.setattr(validation, "apart", endless)
+    schema = PATTERNED | {"title": f"not cached for the {phase}"}
+    with small_site() as site:
+        with connect(site.play('{"city": "Oslo"}')) as connection:
+            connection.sendall(raw_post(PATHS["chat"], request_for("chat", tools=(), **answer_format(schema))))
+            wait_for(lambda: outcomes)
+        wait_for(lambda: outcomes == ["begun", "ended"])

@@ -2,7 +2,6 @@ import json
 import re
 import threading
 import time
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -26,6 +25,7 @@ from tests.server.support import (
     read_to_end,
     small_site,
 )
+from tests.support.memory import peak_bytes
 from tests.support.server import APIS, PATHS, WEATHER, request_for, wait_for
 
 SMALL = Limits(
@@ -214,14 +214,6 @@ def test_an_awkward_schema_is_served_or_refused_in_every_place(constrained, sche
         answer = constrained.post("chat", place(SCHEMAS[schema]))
         code = None if answer.status == 200 else answer.json["error"]["code"]
         assert code in (None, "invalid_request", "context_length_exceeded", "invalid_model_output"), answer.body
-
-
-def peak_bytes(work):
-    tracemalloc.start()
-    try:
-        return work(), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @every_api

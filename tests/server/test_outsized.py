@@ -133,9 +133,12 @@ def test_threads_that_wait_for_a_helper_do_not_hold_up_the_rest():
 
     async def scenario():
         threads = thread_pool.ThreadPool()
-        waiting = [asyncio.create_task(threads.run(wait_for_a_helper)) for _ in range(2 * thread_pool._MOST_AT_WORK)]
+        waiting = [
+            asyncio.create_task(threads.run(wait_for_a_helper, lambda: True))
+            for _ in range(2 * thread_pool._MOST_AT_WORK)
+        ]
         await asyncio.sleep(0)
-        await threads.run(answered.set)
+        await threads.run(answered.set, lambda: True)
         results = await asyncio.gather(*waiting)
         threads.close()
         return results

@@ -106,7 +106,7 @@ def _decode_leniently(data: bytes) -> Any:
         text = json.dumps(json.loads(data), ensure_ascii=False, allow_nan=False)
         return msgspec.json.decode(without_surrogates(text))
     except json.JSONDecodeError as error:
-        cause = f"{error.msg} at line {error.lineno}, column {error.colno}"
+        cause = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
     except UnicodeDecodeError as error:
         cause = f"byte {error.start} is not valid {error.encoding}"
     except ValueError:

@@ -9,6 +9,7 @@ Helpers start when they are needed, and serve one call at a time. They stay for 
 import atexit
 import os
 import pickle
+import select
 import signal
 import subprocess
 import sys
@@ -19,10 +20,10 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from io import BufferedReader
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+from typing import IO, Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from descant.core.piping import receive, send
-from descant.core.waits import announce_wait
+from descant.core.waits import announce_wait, check_is_wanted
 
 T = TypeVar("T")
 
@@ -30,6 +31,7 @@ CPU_SECONDS = 10.0
 MEMORY_BYTES = 1 << 30
 _MOST_HELPERS = 4
 _IDLE_SECONDS = 60.0
+_POLL_SECONDS = 0.1
 
 _allowance: ContextVar[float | None] = ContextVar("allowance", default=None)
 _seconds_left: ContextVar[float | None] = ContextVar("seconds_left", default=None)
@@ -51,12 +53,14 @@ class _Answer(NamedTuple):
 def apart(function: Callable[..., T], *arguments: Any, on_answer: Callable[[], object] = tuple) -> T:
     """Call a module's function in a helper, and wait for it without the GIL. Never call this on an event loop.
 
-    `on_answer` is called when the wait is over, before the result is received.
+    `on_answer` is called when the wait is over, before the result is received. Raises UnwantedError, and ends the
+    work, as soon as whoever gave the calling thread its errand has lost interest.
     """
     shared_seconds = _seconds_left.get()
     seconds = CPU_SECONDS if shared_seconds is None else shared_seconds
     if seconds <= 0:
         raise _out_of_time()
+    check_is_wanted()
     announce_wait()
     answer = _pool.ask((function, arguments, seconds), on_answer)
     if answer is None or shared_seconds is not None:
@@ -106,6 +110,7 @@ class _Helper:
         assert self._process.stdin and self._process.stdout
         try:
             send(question, self._process.stdin)
+            _wait_until_readable(self._process.stdout)
             if cast(BufferedReader, self._process.stdout).peek(1):
                 on_answer()
             return cast(_Answer, receive(self._process.stdout))
@@ -126,6 +131,15 @@ class _Helper:
             self._process.communicate()
 
 
+def _wait_until_readable(pipe: IO[bytes]) -> None:
+    if sys.platform == "win32":  # which cannot poll a pipe
+        return
+    poller = select.poll()
+    poller.register(pipe, select.POLLIN)
+    while not poller.poll(_POLL_SECONDS * 1000):
+        check_is_wanted()
+
+
 class _Pool:
     def __init__(self) -> None:
         self.forget()
@@ -137,7 +151,7 @@ class _Pool:
 
     def ask(self, question: _Question, on_answer: Callable[[], object]) -> _Answer | None:
         """Return None if the time ran out."""
-        with self._places:
+        with self._place():
             for helper in self._candidates():
                 answer = helper.ask(question, on_answer)
                 if answer:
@@ -150,6 +164,15 @@ class _Pool:
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
+
+    @contextmanager
+    def _place(self) -> Iterator[None]:
+        while not self._places.acquire(timeout=_POLL_SECONDS):
+            check_is_wanted()
+        try:
+            yield
+        finally:
+            self._places.release()
 
     def _candidates(self) -> Iterator[_Helper]:
         """A helper that was used before may have left, or be too full. Only the failure of a new one is final."""

@@ -75,4 +75,10 @@ def _is_plain_byte_level(spec: JsonObject) -> bool:
     *cuts, last = pre_tokenizer.get("pretokenizers") or [pre_tokenizer]
     if last.get("type") != "ByteLevel" or last.get("add_prefix_space", True):
         return False
-    return all(cut.get("type") == "Split" and cut.get("behavior") == "Isolated" for cut in cuts)
+    return all(map(_keeps_each_match, cuts))
+
+
+def _keeps_each_match(cut: JsonObject) -> bool:
+    """The last way to say so, which is Granite's, also drops any text between the matches."""
+    manner = cut.get("behavior"), cut.get("invert", False)
+    return cut.get("type") == "Split" and manner in (("Isolated", False), ("Isolated", True), ("Removed", True))

@@ -11,6 +11,7 @@ The three are one generator, since every further generator between the engine an
 """
 
 import asyncio
+import threading
 import zlib
 from collections.abc import AsyncGenerator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,7 @@ from descant.config.policy import Policy, under_policy
 from descant.core.conversation import Call, CallChecks, Conversation, Message, Sampling
 from descant.core.events import Event
 from descant.core.packed_ids import PackedIds
+from descant.core.waits import errand
 from descant.engines import Batch, Engine, EngineInfo, EngineRequest
 from descant.engines.base import Offer, decline, offering
 from descant.errors import EngineError, RequestError, SetupError
@@ -220,7 +222,13 @@ class Runner:
 
 
 async def _in_thread(work: Callable[..., T], *arguments: object) -> T:
-    return await asyncio.wrap_future(_THREADS.submit(work, *arguments))
+    """If the caller is cancelled, so is any work that this has given to a helper process."""
+    is_over = threading.Event()
+    context = errand(lambda: not is_over.is_set())
+    try:
+        return await asyncio.wrap_future(_THREADS.submit(context.run, work, *arguments))
+    finally:
+        is_over.set()
 
 
 def _request(generation: Generation, steer: Steer, job: Job) -> EngineRequest:

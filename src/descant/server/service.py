@@ -121,7 +121,7 @@ class Service:
 
     async def in_thread(self, ticket: Ticket, work: Callable[[], T]) -> T:
         run = self._threads.run_large if ticket.size > _LARGE_BYTES else self._threads.run
-        return await run(partial(ticket.unless_stopped, work))
+        return await run(partial(ticket.unless_stopped, work), lambda: ticket.stopped_by is None)
 
     async def prepare(self, ticket: Ticket, request: Request[Encoder]) -> Work:
         await self.fleet.learn_of(request.conversation.routing.model)

@@ -4,10 +4,9 @@ import asyncio
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import Context
 from typing import TypeVar
 
-from descant.core.waits import on_wait
+from descant.core.waits import errand
 
 T = TypeVar("T")
 
@@ -23,7 +22,7 @@ class ThreadPool:
         self._ordinary = ThreadPoolExecutor(_MOST_THREADS, "descant-preparing")
         self._large = ThreadPoolExecutor(1, "descant-large")
 
-    async def run(self, work: Callable[[], T]) -> T:
+    async def run(self, work: Callable[[], T], is_wanted: Callable[[], bool]) -> T:
         loop = asyncio.get_running_loop()
         await self._places.acquire()
         has_place = True
@@ -34,16 +33,15 @@ class ThreadPool:
                 has_place = False
                 self._places.release()
 
-        context = Context()
-        context.run(on_wait.set, lambda: loop.call_soon_threadsafe(give_up_place))
+        context = errand(is_wanted, on_wait=lambda: loop.call_soon_threadsafe(give_up_place))
         try:
             return await loop.run_in_executor(self._ordinary, context.run, work)
         finally:
             give_up_place()
 
-    async def run_large(self, work: Callable[[], T]) -> T:
+    async def run_large(self, work: Callable[[], T], is_wanted: Callable[[], bool]) -> T:
         """Large requests take turns, which bounds their memory and leaves the other threads to the rest."""
-        return await asyncio.get_running_loop().run_in_executor(self._large, work)
+        return await asyncio.get_running_loop().run_in_executor(self._large, errand(is_wanted).run, work)
 
     def close(self) -> None:
         self._ordinary.shutdown(wait=False, cancel_futures=True)

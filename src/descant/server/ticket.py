@@ -6,6 +6,7 @@ import re
 import time
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -16,6 +17,7 @@ from descant.api.wire import new_id
 from descant.core.bulk import Tree
 from descant.core.conversation import Routing
 from descant.core.events import Usage
+from descant.core.waits import UnwantedError
 from descant.errors import DescantError, RequestError
 from descant.runner import Job
 from descant.server.served_model import ServedModel
@@ -69,10 +71,12 @@ class Ticket:
         return replace(routing, request_id=self.id, traceparent=self.traceparent)
 
     def unless_stopped(self, work: Callable[[], T]) -> T:
-        """Do work that has waited for a thread, if anyone still wants it."""
-        if self.stopped_by:
-            raise self.stopped_by
-        return work()
+        """Do work that has waited for a thread, for as long as anyone wants it."""
+        with suppress(UnwantedError):
+            if not self.stopped_by:
+                return work()
+        assert self.stopped_by is not None
+        raise self.stopped_by
 
     def release(self) -> None:
         """Let go of what a request that is over has held."""

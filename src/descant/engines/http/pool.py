@@ -37,6 +37,9 @@ class PoolMember:
     running: int = 0
     trusted: bool = False  # it has passed the start-up checks, and has not failed them since
     up: bool = False
+    checked: bool = False  # it has passed them all since it was last down
+    complaint: str = ""  # the last that was logged
+    identifying: "asyncio.Task[None] | None" = None
 
 
 class Pool:
@@ -117,8 +120,17 @@ class Pool:
         if member.up:
             logger.warning("the engine at %s is down: %s", member.adapter.client.url, error)
         member.up = False
+        member.checked = False
 
-    def mark_up(self, member: PoolMember) -> None:
+    async def make_sure_of(self, member: PoolMember) -> None:
+        """A server that was down may have come back with another model. Raises UnavailableError if it has."""
+        if member.up:
+            return
+        if member.identifying is None or member.identifying.done():
+            member.identifying = asyncio.create_task(self._identify(member))
+        await asyncio.shield(member.identifying)
+
+    def _mark_up(self, member: PoolMember) -> None:
         if not member.up and self._watchers:
             logger.info("the engine at %s is up", member.adapter.client.url)
         member.up = member.trusted
@@ -147,30 +159,43 @@ class Pool:
     async def _connect(self, member: PoolMember) -> None:
         await startup.connect(member.adapter, self._tokens, self._encode)
         member.trusted = True
-        self.mark_up(member)
+        member.checked = True
+        self._mark_up(member)
+
+    async def _identify(self, member: PoolMember) -> None:
+        try:
+            await startup.identify(member.adapter)
+        except SetupError as error:
+            _distrust(member, error)
+            raise UnavailableError("no engine serves this model any more") from None
+        self._mark_up(member)
 
     async def _watch(self, member: PoolMember) -> None:
         """Notice a loss without waiting for a request. A server that comes back may be another, so it is checked."""
         adapter = member.adapter
-        complaint = ""
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
             try:
-                if member.up:
+                if member.checked:
                     await adapter.ping()
                 else:
                     await self._connect(member)
-                complaint = ""
+                member.complaint = ""
             except BusyError:
                 continue
             except UnavailableError as error:
                 self.mark_down(member, error)
             except SetupError as error:
-                member.trusted = False
-                member.up = False
-                if str(error) != complaint:
-                    logger.error("%s", error)
-                complaint = str(error)
+                _distrust(member, error)
+
+
+def _distrust(member: PoolMember, error: SetupError) -> None:
+    member.trusted = False
+    member.up = False
+    member.checked = False
+    if str(error) != member.complaint:
+        logger.error("%s", error)
+    member.complaint = str(error)
 
 
 def _balance(members: Sequence[PoolMember], affinity: int) -> PoolMember:

@@ -68,6 +68,7 @@ class RemoteEngine:
             adapter = member.adapter
             transfer = None
             try:
+                await self._pool.make_sure_of(member)
                 transfer = await adapter.post(request, await _encode(adapter, request), first_token_timeout)
                 reader = adapter.reader(adapter.tokens, request)
                 batch = await _early_batch(transfer, reader)
@@ -100,7 +101,6 @@ class RemoteEngine:
                 member.running -= 1
                 if transfer is not None:
                     transfer.close()
-        self._pool.mark_up(member)
         yield batch
 
     @asynccontextmanager
@@ -109,6 +109,7 @@ class RemoteEngine:
         member = self._pool.choose(EngineRequest([], Sampling(), routing=routing), [])
         member.running += 1
         try:
+            await self._pool.make_sure_of(member)
             with closing(await member.adapter.forward(path, body, routing)) as transfer:
                 if transfer.status in (401, 403):  # the client would take it for a verdict on its own key
                     raise EngineError("the engine refused Descant's key")

@@ -16,7 +16,7 @@ from msgspec import Struct
 from descant.config import flag
 from descant.core.tokens import TokenTable
 from descant.engines.base import EngineInfo
-from descant.engines.http.adapter import Adapter
+from descant.engines.http.adapter import Adapter, ServerFacts
 from descant.engines.http.client import MissingRouteError
 from descant.engines.http.failures import UnavailableError
 from descant.engines.http.grammar_probe import find_dialect
@@ -45,11 +45,9 @@ async def connect(adapter: Adapter, tokens: TokenTable, encode: Callable[[str], 
     """
     adapter.tokens = tokens
     adapter.tokenize_here = encode
-    await _check_kind(adapter)
-    facts = await adapter.describe()
+    facts = await identify(adapter)
     if adapter.oldest_version:
         _check_version(adapter, facts.version)
-    await _compare_vocabularies(adapter, encode)
 
     lengths = filter(None, (facts.context_length, adapter.options.context_length))
     context_length = min(lengths, default=None)
@@ -65,6 +63,14 @@ async def connect(adapter: Adapter, tokens: TokenTable, encode: Callable[[str], 
         gives_ids=adapter.gives_ids,
         routing=adapter.routing,
     )
+
+
+async def identify(adapter: Adapter) -> ServerFacts:
+    """Make the checks that need no generation, and without which a reply could be garbage."""
+    await _check_kind(adapter)
+    facts = await adapter.describe()
+    await _compare_vocabularies(adapter, adapter.tokenize_here)
+    return facts
 
 
 def release_of(version: str | None) -> tuple[int, ...]:
