@@ -3,6 +3,7 @@
 from descant.core.portions import portions_of
 
 _PUNCTUATION = b",[{"
+_ALL_ELSE = bytes(set(range(256)) - set(_PUNCTUATION))
 
 
 def holds_more_values(json_text: bytes, limit: int) -> bool:
@@ -29,5 +30,7 @@ def count_values(json_text: bytes) -> int:
 
 
 def _count_punctuation(text: bytes) -> int:
-    """To find that a character is absent, as from an image, is much quicker than to count it."""
-    return sum(text.count(character) for character in _PUNCTUATION if character in text)
+    """To find that there is none, as in an image, is much quicker than to count."""
+    if not any(character in text for character in _PUNCTUATION):
+        return 0
+    return len(text.translate(None, _ALL_ELSE))

@@ -18,6 +18,7 @@ PORTION = 1 << 15  # characters
 LONGEST_RUN = 2_000_000  # characters that cannot be cut
 _OVERLAP = 256
 _MOST_TRIES = 16
+_SEARCHED_AT_ONCE = 4096  # a search holds the GIL, which the event loop needs dozens of times for a round of tokens
 # A space after anything but whitespace, or another separator after a letter or a digit.
 _WORD_END = re.compile(r"(?<=\S) |(?<=[^\W\d_])[\n\",，。、]|(?<=\d),")
 
@@ -106,8 +107,8 @@ def _next_portion(stretch: Stretch, start: int, encode: Encoder) -> tuple[list[i
 
 
 def _next_word_end(text: str, start: int, end: int) -> int | None:
-    for place in range(start, min(end, len(text)), PORTION):  # a search holds the GIL
-        found = _WORD_END.search(text, place, place + PORTION)
+    for place in range(start, min(end, len(text)), _SEARCHED_AT_ONCE):
+        found = _WORD_END.search(text, place, place + _SEARCHED_AT_ONCE)
         if found:
             return found.start()
     return None

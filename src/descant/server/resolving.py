@@ -1,5 +1,6 @@
 """Looks up what a Responses request refers to: its previous response or conversation, and items named by their id."""
 
+import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -36,12 +37,13 @@ class ResolvedRequest:
 
     async def save(self, store: Store, owner: str) -> None:
         response = self.request.encoder.whole()
+        new_items = await asyncio.to_thread(self.identify)
         if self.links.conversation_id is None:
-            await store.save_after(owner, response, self.new_items, self.links.previous_response_id, self.history)
+            await store.save_after(owner, response, new_items, self.links.previous_response_id, self.history)
             return
         # The response keeps all that it saw, whatever becomes of the conversation.
         addition = await self.addition(store, owner)
-        await store.save(owner, response, [*self.history, *self.new_items], None, addition)
+        await store.save(owner, response, [*self.history, *new_items], None, addition)
 
     async def addition(self, store: Store, owner: str) -> Addition | None:
         """Give what this turn adds to its conversation. Raises NotFoundError if that has gone in the meantime."""
@@ -88,8 +90,6 @@ async def resolve(
         own_items = items if links.conversation_id is None else with_new_ids(items)
         own_links = replace(links, input=own_items, previous_response_id=links.previous_response_id or None)
         identify = cache(partial(responses.identified, own_items, len(history)))
-        if stored:
-            identify()  # here, and not on the event loop
         return ResolvedRequest(request, own_links, history, identify)
 
     return await service.compute(ticket, read)

@@ -43,7 +43,8 @@ async def compact(service: Service, exchange: Exchange) -> None:
         resolved = await resolve(service, ticket, as_response_request(body))
         work = await service.prepare(ticket, resolved.request)
         encoder = resolved.request.encoder
-        reshape = partial(compacted_response, items=[*resolved.history, *resolved.new_items])
+        new_items = await service.compute(ticket, resolved.identify)
+        reshape = partial(compacted_response, items=[*resolved.history, *new_items])
         await service.deliver(ticket, work, encoder, ReshapingOutlet(exchange, encoder, reshape))
 
 
