@@ -1,5 +1,6 @@
 """`--engine openai`: a server that has nothing but the standard fields, and real ones that have more."""
 
+import asyncio
 import json
 import threading
 from contextlib import contextmanager
@@ -9,10 +10,11 @@ import pytest
 
 from descant import SetupError
 from descant.config import Policy
-from descant.engines import EngineInfo, Sampling, open_engine
+from descant.engines import EngineInfo, EngineRequest, Sampling, open_engine
 from descant.engines.adapters.openai import OpenAi
 from descant.runner.sampling import checked_defaults
 from descant.server import serving
+from tests.engines.driving import started
 from tests.support.granite import GRANITE, granite_gguf, tool_loop
 from tests.support.programs import llama_server
 from tests.support.server import Client, model_of, request_for, server_process
@@ -102,6 +104,24 @@ def test_a_strict_server_gets_all_that_it_accepts():
             assert Client(url).read("chat", request_for("chat", top_p=top_p)).text == "Hi."
     assert bodies[0].keys() - STANDARD == accepted
     assert [body.get("top_p") for body in bodies] == [None, 0.5]
+
+
+def test_a_request_loses_no_field_while_the_server_is_checked_again():
+    model = model_of("harmony")
+    accepted = {"skip_special_tokens", "stop_token_ids"}
+    request = EngineRequest(model.encode("Hi."), Sampling(max_tokens=9))
+
+    async def scenario(engine):
+        async with started(engine, model.tokens, model.encode):
+            adapter = engine._pool.members[0].adapter
+            checking = asyncio.create_task(adapter.describe())
+            while not checking.done():
+                assert adapter.body(request, 9).keys() - STANDARD == accepted
+                await asyncio.sleep(0)
+            await checking
+
+    with plain_server(model, extensions=accepted) as (engine, _):
+        asyncio.run(scenario(engine))
 
 
 @pytest.mark.parametrize(("owner", "spelling"), [("vllm", "tuned"), ("sglang", "served:tuned")])

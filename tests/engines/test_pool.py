@@ -1,5 +1,5 @@
 import asyncio
-from contextlib import AsyncExitStack, ExitStack, aclosing
+from contextlib import AsyncExitStack, ExitStack, aclosing, suppress
 
 import pytest
 
@@ -157,3 +157,24 @@ def test_a_request_that_is_first_to_find_an_engine_back_checks_its_model(monkeyp
     with fake("vllm", "Hi.") as server:
         expected = (True, 2, [False, False]) if is_the_same else (False, 0, [True, True])
         assert asyncio.run(scenario(server)) == expected
+
+
+@pytest.mark.parametrize("is_the_same", [True, False])
+def test_an_engine_that_is_back_without_its_list_is_known_by_its_vocabulary(monkeypatch, is_the_same):
+    monkeypatch.setattr(pool, "_WATCH_SECONDS", 600)
+
+    async def scenario(server):
+        async with connected(server) as engine:
+            server.stop()
+            with pytest.raises(EngineError):
+                await complete(engine)
+            server.list_fails = True
+            if not is_the_same:
+                server.encode = lambda text: encode(text)[::-1]
+            server.start()
+            with suppress(EngineError):
+                await complete(engine)
+            return engine.ready, len(server.bodies)
+
+    with fake("vllm", "Hi.") as server:
+        assert asyncio.run(scenario(server)) == ((True, 1) if is_the_same else (False, 0))

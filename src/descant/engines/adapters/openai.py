@@ -123,10 +123,12 @@ class OpenAi(ListsModels):
         context_length = await self.find_model(names_are_aliases=False)
         self.loads_adapters = self.is_sglang or await self.has_route_to_load_adapters()
         self._text_prompts = TextPrompts(self.tokens)
-        self._extensions: JsonObject = {}
-        if await self._complete(_SAMPLE) is None:
+        if await self._try({"prompt": _SAMPLE}) is None:
             raise SetupError(f"the server at {self.client.url} refuses a plain request to {self.path}")
-        answer = await self._find_extensions()
+        self._extensions = await self._find_extensions()
+        answer = await self._complete(_SAMPLE)
+        if answer is None:
+            raise UnavailableError("the engine refused a request that it had just accepted")
         self._takes_top_p_of_1 = await self._complete(_SAMPLE, top_p=1.0) is not None  # TGI does not
 
         ids = self.tokenize_here(_SAMPLE)
@@ -163,20 +165,21 @@ class OpenAi(ListsModels):
             body["logit_bias"] = sampling.logit_bias
         return body | self._extensions
 
-    async def _find_extensions(self) -> _Event:
-        """Keep each extension that the server accepts, since some refuse a field that they do not know."""
+    async def _find_extensions(self) -> JsonObject:
+        """Give each extension that the server accepts, since some refuse a field that they do not know."""
+        accepted: JsonObject = {}
         for name, value in _extensions(self.tokens).items():
-            if await self._complete(_SAMPLE, **{name: value}) is not None:
-                self._extensions[name] = value
-        answer = await self._complete(_SAMPLE)
-        if answer is None:
-            raise UnavailableError("the engine refused a request that it had just accepted")
-        return answer
+            if await self._try({"prompt": _SAMPLE, **accepted, name: value}) is not None:
+                accepted[name] = value
+        return accepted
 
     async def _complete(self, prompt: str | list[int], **fields: object) -> _Event | None:
+        return await self._try({"prompt": prompt, **self._extensions, **fields})
+
+    async def _try(self, fields: JsonObject) -> _Event | None:
         """Ask for one token, or give None if the server refuses the request."""
-        body = {"model": self.name_for(Routing()), "prompt": prompt, "max_tokens": 1, "temperature": 0}
-        encoded = msgspec.json.encode(body | self._extensions | fields)
+        body = {"model": self.name_for(Routing()), "max_tokens": 1, "temperature": 0}
+        encoded = msgspec.json.encode(body | fields)
         with contextlib.closing(await self.client.send(self.path, [encoded], _PROBE_SECONDS)) as transfer:
             if transfer.status in (429, 502, 503, 504):
                 raise UnavailableError(f"the engine is not ready (HTTP {transfer.status})")

@@ -73,7 +73,10 @@ class Adapter(ABC):
 
     @abstractmethod
     async def describe(self) -> ServerFacts:
-        """Ask the server about itself, and keep what later requests need."""
+        """Ask the server about itself, and keep what later requests need.
+
+        Requests may be written meanwhile, so nothing is replaced until its new value is whole.
+        """
 
     @abstractmethod
     async def tokenize(self, text: str) -> list[int] | None:

@@ -164,7 +164,7 @@ class Pool:
 
     async def _identify(self, member: PoolMember) -> None:
         try:
-            await startup.identify(member.adapter)
+            await startup.recognise(member.adapter)
         except SetupError as error:
             _distrust(member, error)
             raise UnavailableError("no engine serves this model any more") from None

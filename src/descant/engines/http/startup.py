@@ -45,7 +45,7 @@ async def connect(adapter: Adapter, tokens: TokenTable, encode: Callable[[str], 
     """
     adapter.tokens = tokens
     adapter.tokenize_here = encode
-    facts = await identify(adapter)
+    facts = await _identify(adapter)
     if adapter.oldest_version:
         _check_version(adapter, facts.version)
 
@@ -65,12 +65,14 @@ async def connect(adapter: Adapter, tokens: TokenTable, encode: Callable[[str], 
     )
 
 
-async def identify(adapter: Adapter) -> ServerFacts:
-    """Make the checks that need no generation, and without which a reply could be garbage."""
-    await _check_kind(adapter)
-    facts = await adapter.describe()
-    await _compare_vocabularies(adapter, adapter.tokenize_here)
-    return facts
+async def recognise(adapter: Adapter) -> None:
+    """Make sure that a server which was down is the same. One whose list of models fails may still generate."""
+    try:
+        await _identify(adapter)
+    except UnavailableError:
+        was_compared = await _compare_vocabularies(adapter)
+        if not was_compared:
+            raise
 
 
 def release_of(version: str | None) -> tuple[int, ...]:
@@ -78,6 +80,14 @@ def release_of(version: str | None) -> tuple[int, ...]:
     found = _RELEASE.match(version or "")
     numbers = tuple(map(int, found[1].split("."))) if found else ()
     return numbers if any(numbers) else ()
+
+
+async def _identify(adapter: Adapter) -> ServerFacts:
+    """Make the checks without which a reply could be garbage."""
+    await _check_kind(adapter)
+    facts = await adapter.describe()
+    await _compare_vocabularies(adapter)
+    return facts
 
 
 async def _check_kind(adapter: Adapter) -> None:
@@ -115,22 +125,25 @@ def _check_version(adapter: Adapter, version: str | None) -> None:
         )
 
 
-async def _compare_vocabularies(adapter: Adapter, encode: Callable[[str], list[int]]) -> None:
-    """Only ids are sent, so the same pieces cut differently do no harm. Other pieces do."""
+async def _compare_vocabularies(adapter: Adapter) -> bool:
+    """Return False if the server cannot tokenize. Only ids are sent, so the same pieces cut differently do no harm."""
     table = adapter.tokens
     stop_spellings = [spelling for spelling, token in table.controls.items() if token in table.stop_ids]
     text = _SAMPLE + "".join(stop_spellings)
     try:
         theirs = await adapter.tokenize(text)
     except MissingRouteError:
-        return
-    ours = encode(text)
-    if theirs is not None and _meaning(theirs, table) != _meaning(ours, table):
+        return False
+    if theirs is None:
+        return False
+    ours = adapter.tokenize_here(text)
+    if _meaning(theirs, table) != _meaning(ours, table):
         raise SetupError(
             f"the engine at {adapter.client.url} does not use the vocabulary of {adapter.model}: a sample text is "
             f"{len(theirs)} tokens there, starting {theirs[:5]}, and {len(ours)} here, starting {ours[:5]}. "
             "Give Descant the model that the engine serves"
         )
+    return True
 
 
 def _meaning(ids: list[int], table: TokenTable) -> tuple[str, list[int]] | None:
