@@ -6,7 +6,7 @@ slip explains the output in one way, it is mended. Where it leaves two readings,
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Sequence
 from functools import cached_property, partial
 from itertools import accumulate
 from json.encoder import encode_basestring
@@ -50,7 +50,7 @@ class TagReader:
             self._seen.add(opener["key"])
             if not (yield from self._value(opener)):
                 return BROKEN
-        if self._may_hide_an_argument and not self._seen.issuperset(self._schema.keys()):
+        if self._may_hide_an_argument and not self._seen.issuperset(self._declared):
             self._sink.write(SPOILER)
             return BROKEN
         return Outcome(False, "}")
@@ -70,21 +70,27 @@ class TagReader:
                 return found
             else:
                 declared = yield from self._declared_opener(slipped=False)
-                if declared is None and any(key.startswith(found["key"]) for key in self._unsought_odd_keys()):
+                if declared is None and any(key.startswith(found["key"]) for key in self._unsought_odd_keys):
                     self._may_hide_an_argument = True
                 return declared or found
 
     @cached_property
+    def _declared(self) -> list[str]:
+        """All the tool's keys, shortest first."""
+        return sorted(self._schema.keys(), key=len)
+
+    @cached_property
     def _keys(self) -> tuple[str, ...]:
         """The keys that are looked for, shortest first. Odd ones, which the usual opener may misread, are preferred."""
-        candidates = [key for key in self._schema.keys() if len(key) <= _LONGEST_KEY]  # noqa: SIM118
+        candidates = [key for key in self._declared if len(key) <= _LONGEST_KEY]
         candidates.sort(key=lambda key: (bool(_WORD.fullmatch(key)), -len(key)))
-        totals = list(accumulate(map(len, candidates[:_MOST_KEYS])))
-        chosen = set(candidates[: bisect_right(totals, _MOST_KEY_CHARACTERS)])
-        return tuple(sorted(filter(chosen.__contains__, self._schema.keys()), key=len))
+        chosen = set(candidates[: _count_within_limits(candidates)])
+        return tuple(key for key in self._declared if key in chosen)
 
-    def _unsought_odd_keys(self) -> Iterator[str]:
-        return (key for key in self._schema.keys() if key not in self._keys and not _WORD.fullmatch(key))  # noqa: SIM118
+    @cached_property
+    def _unsought_odd_keys(self) -> list[str]:
+        sought = set(self._keys)
+        return [key for key in self._declared if key not in sought and not _WORD.fullmatch(key)]
 
     def _declared_opener(self, *, slipped: bool) -> Step[Found | None]:
         """Look for the opener of a declared key that is still to come, if it can only be that of one key."""
@@ -96,10 +102,13 @@ class TagReader:
             return longest
         if longest["key"] in self._seen:
             return None
-        rivals = tuple(key for key in keys if key in longest["key"] and key not in self._seen)
+        name = longest["key"]
+        rivals = tuple(key for key in self._declared if key in name and key not in self._seen)
+        if _count_within_limits(rivals) < len(rivals):
+            return None
         if len(rivals) > 1:
             shortest = yield from self._scanner.peek(self._phrases.openers_of(rivals, slipped=slipped))
-            if shortest and shortest["key"] != longest["key"]:
+            if shortest and shortest["key"] != name:
                 return None
         return longest
 
@@ -199,3 +208,9 @@ class TagReader:
         if tag.line_end:
             return following == tag.line_end[0]
         return following.isalnum() or following in "-[{"
+
+
+def _count_within_limits(keys: Sequence[str]) -> int:
+    """How many of the first keys can be looked for together."""
+    totals = list(accumulate(map(len, keys[:_MOST_KEYS])))
+    return bisect_right(totals, _MOST_KEY_CHARACTERS)
