@@ -12,6 +12,7 @@ from openai.types.conversations import Conversation, ConversationItemList
 
 from descant.config import Limits
 from descant.errors import EngineError
+from descant.store import conversations
 from tests.server.support import CALL, HELLO, failure_in, small_site
 from tests.support.server import Client, request_for
 
@@ -229,3 +230,12 @@ def test_a_server_without_a_store_says_so():
     with small_site(store="none") as site:
         for answer in (site.send("POST", "/v1/conversations", {}), turn(site, "conv_1", "Hi")):
             assert "--store none" in failure_in("responses", answer)
+
+
+def test_a_page_of_large_items_ends_early_and_loses_none(site, monkeypatch):
+    monkeypatch.setattr(conversations, "_PAGE_BYTES", 2500)
+    sent = ["a" * 1000, "b" * 1000, "c" * 3000, "d", "e"]
+    conversation = begin(site, *map(said, sent))
+    pages = site.openai.conversations.items.list(conversation, order="asc").iter_pages()
+    assert [len(page.data) for page in pages] == [2, 1, 2]
+    assert texts(site, conversation) == sent

@@ -2,14 +2,16 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
 
+from descant.core import apart
 from descant.errors import StoreError
-from descant.store import Addition
+from descant.store import Addition, contents
 from descant.store.schema import frames, runs
 from tests.store.helpers import OWNER, BlockingStore, connect, ids, message, response, save_chain, wait_until
 from tests.support.postgres import PASSWORD, postgres_cluster
@@ -123,3 +125,23 @@ def test_a_lost_database_is_an_error_until_it_returns(caplog):
         assert ids(store.history(OWNER, "b")) == ["a-in", "a-out", "b-out"]
     assert "Connection refused" in caplog.text
     assert PASSWORD not in caplog.text
+
+
+def test_reads_that_wait_for_a_helper_hold_up_no_other(store, monkeypatch):
+    large = message("large", "line\n" * 500_000)
+    store.save(OWNER, response("large"), [large], None)
+    save_chain(store, "small", owner="bob")
+    helpers = threading.Semaphore(0)
+    monkeypatch.setattr(apart._pool, "_places", helpers)
+    decodings = []
+    decode_apart = contents.decode_apart
+    monkeypatch.setattr(contents, "decode_apart", lambda *call: decodings.append(1) or decode_apart(*call))
+
+    with ThreadPoolExecutor(5) as threads:
+        waiting = [threads.submit(store.input_items, OWNER, "large") for _ in range(4)]
+        try:
+            wait_until(lambda: len(decodings) >= 4)
+            assert threads.submit(store.get, "bob", "small").result(20)["id"] == "small"
+        finally:
+            helpers.release()
+        assert [read.result() for read in waiting] == [[large]] * 4

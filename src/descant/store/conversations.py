@@ -3,8 +3,10 @@
 Every change begins with the conversation's own row. So writers take turns, and none adds to a deleted conversation.
 """
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -17,6 +19,8 @@ from descant.store.schema import Now, conversations
 from descant.store.schema import conversation_items as items
 from descant.store.statements import batches
 
+_PAGE_BYTES = 32 << 20  # a hundred items could take gigabytes
+
 _THIS = conversations.c.key == sa.bindparam("wanted")
 _FIND = sa.select(conversations.c.json).where(_THIS, ~CONVERSATION_EXPIRED)
 _UPDATE = conversations.update().where(_THIS).values(saved_at=Now())
@@ -26,8 +30,10 @@ _OLDEST_EXPIRED = sa.select(conversations.c.key).where(CONVERSATION_EXPIRED).ord
 
 _ITS_ITEMS = items.c.conversation == sa.bindparam("wanted")
 _NAMED = items.c.item_key.in_(sa.bindparam("item_keys", expanding=True))
-_SIZE = sa.select(sa.func.coalesce(sa.func.sum(sa.func.length(items.c.json)), 0)).where(_ITS_ITEMS)
+_ITEM_SIZE = sa.func.length(items.c.json)
+_SIZE = sa.select(sa.func.coalesce(sa.func.sum(_ITEM_SIZE), 0)).where(_ITS_ITEMS)
 _READ = sa.select(items.c.json).where(_ITS_ITEMS)
+_LAST_KEY = sa.select(items.c.item_key).where(_ITS_ITEMS).order_by(items.c.position.desc()).limit(1)
 _POSITIONS = sa.select(items.c.position).where(_ITS_ITEMS, _NAMED)
 _USED_KEYS = sa.select(items.c.item_key).where(_ITS_ITEMS, _NAMED)
 _DELETE_ITEMS = items.delete().where(_ITS_ITEMS)
@@ -80,8 +86,9 @@ class ConversationRows:
         new_items = addition.items
         if addition.summary_id:
             self._connection.execute(_UPDATE, self._this)
-            last_ids = [item["id"] for item in self.page(None, 1, newest_first=True).items]
-            if last_ids not in ([], [addition.last_seen_id]):
+            last_key = self._connection.scalar(_LAST_KEY, self._this)
+            seen_key = addition.last_seen_id and self._owner.key_for(addition.last_seen_id)
+            if last_key not in (None, seen_key):
                 new_items = [item for item in new_items if item["id"] != addition.summary_id]
         self.append(new_items)
 
@@ -115,8 +122,10 @@ class ConversationRows:
         if after is not None:
             start = self._position(after, param="after")
             query = query.where(position < start if newest_first else position > start)
-        found = self._read(query.limit(limit + 1))
-        return Page(found[:limit], len(found) > limit)
+        sizes = self._connection.scalars(query.with_only_columns(_ITEM_SIZE).limit(limit + 1), self._this).all()
+        fitting = bisect_right(list(accumulate(sizes[:limit])), _PAGE_BYTES)
+        count = max(fitting, 1)
+        return Page(self._read(query.limit(count)), has_more=len(sizes) > count)
 
     def item(self, item_id: str) -> JsonObject:
         return self._read(_READ.where(items.c.position == self._position(item_id)))[0]

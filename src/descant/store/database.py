@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ from typing import NamedTuple, TypeVar
 import sqlalchemy as sa
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
+from descant.core.waits import errand
 from descant.errors import SetupError, StoreError
 from descant.store import schema
 
@@ -33,14 +35,19 @@ class Lock(NamedTuple):
     shared: bool = False
 
 
+class _WouldWaitError(Exception):
+    """A read has met a value that only a helper process may decode."""
+
+
 class Database(ABC):
     def __init__(self, url: sa.URL, *, name: str, writers: int, **engine_options: object) -> None:
         self._name = name
         self._readers = ThreadPoolExecutor(_READERS, "descant-store-read")
+        self._slow_reader = ThreadPoolExecutor(1, "descant-store-slow-read")
         self._writers = ThreadPoolExecutor(writers, "descant-store-write")
         self._express = ThreadPoolExecutor(1, "descant-store-express")
         self._closed = False
-        self.engine = sa.create_engine(url, pool_size=_READERS + writers + 1, hide_parameters=True, **engine_options)
+        self.engine = sa.create_engine(url, pool_size=_READERS + writers + 2, hide_parameters=True, **engine_options)
 
     @abstractmethod
     def reading(self) -> Transaction:
@@ -63,7 +70,12 @@ class Database(ABC):
             raise SetupError(f"cannot open the store {self._name}: {_summary(_cause(error))}") from None
 
     async def read(self, work: Work[T]) -> T:
-        return await self._submit(self._readers, self.reading, work)
+        """A read that must wait for a helper process starts again in a queue of its own, and so holds up no other."""
+        try:
+            impatient = errand(is_wanted=lambda: True, on_wait=_refuse_to_wait)
+            return await self._submit(self._readers, self.reading, lambda connection: impatient.run(work, connection))
+        except _WouldWaitError:
+            return await self._read_slowly(work)
 
     async def write(self, work: Work[T], lock: Lock | None = None) -> T:
         return await self._submit(self._writers, partial(self.writing, lock), work)
@@ -74,9 +86,17 @@ class Database(ABC):
 
     async def close(self) -> None:
         self._closed = True
-        for threads in (self._readers, self._writers, self._express):
+        for threads in (self._readers, self._slow_reader, self._writers, self._express):
             await asyncio.to_thread(threads.shutdown)
         await asyncio.to_thread(self.engine.dispose)
+
+    async def _read_slowly(self, work: Work[T]) -> T:
+        given_up = threading.Event()
+        patient = errand(is_wanted=lambda: not given_up.is_set())
+        try:
+            return await self._submit(self._slow_reader, self.reading, lambda connection: patient.run(work, connection))
+        finally:
+            given_up.set()
 
     async def _submit(self, threads: ThreadPoolExecutor, begin: Callable[[], Transaction], work: Work[T]) -> T:
         if self._closed:
@@ -89,6 +109,10 @@ class Database(ABC):
         except SQLAlchemyError as error:
             logger.error("the store %s failed: %s", self._name, _summary(_cause(error)))
             raise StoreError(f"the response store failed: {self.explain(_cause(error))}") from None
+
+
+def _refuse_to_wait() -> None:
+    raise _WouldWaitError
 
 
 def _run(begin: Callable[[], Transaction], work: Work[T]) -> T:
