@@ -7,8 +7,10 @@ import sys
 
 import msgspec
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from descant.core import bulk, piping, portions
+from descant.core import bulk, heavy_json, piping, portions
 from descant.core.json_pieces import LongText, encode_in_pieces
 from descant.core.packed_ids import PackedIds, encode_with_ids
 
@@ -73,3 +75,15 @@ def test_a_long_text_is_encoded_as_any_other(short_is_long):
     text = 'a "b" \\ \n \1 é 🦜'
     pieces = encode_in_pieces([LongText(text), LongText(text, 3), LongText("")])
     assert b"".join(pieces) == msgspec.json.encode([text, text[3:], ""])
+
+
+_LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.text()
+
+
+@given(st.recursive(_LEAVES, lambda members: st.lists(members) | st.dictionaries(st.text(), members)))
+def test_json_that_is_encoded_gradually_has_the_same_bytes(value):
+    """The store knows an item by a digest of them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(heavy_json, "_LIGHT", -1)
+        patch.setattr(portions, "PORTION", 2)
+        assert heavy_json.encode_gradually(value) == msgspec.json.encode(value)

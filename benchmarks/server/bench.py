@@ -80,6 +80,9 @@ class Server:
     async def post(self, api: str, body: bytes) -> aiohttp.ClientResponse:
         return await self._session.post(self._url + PATHS[api], data=io.BytesIO(body) if len(body) > 1 << 20 else body)
 
+    async def get(self, path: str) -> aiohttp.ClientResponse:
+        return await self._session.get(self._url + path)
+
     async def connect(self, api: str) -> aiohttp.ClientWebSocketResponse:
         return await self._session.ws_connect(self._url + PATHS[api])
 
@@ -103,9 +106,9 @@ class Bench:
     engine: Engine
     engine_url: str
 
-    def descant(self) -> AbstractAsyncContextManager[Server]:
+    def descant(self, *options: str) -> AbstractAsyncContextManager[Server]:
         """With every default, the request log and the SQLite store included."""
-        return self._server("descant", "serve", str(self.folder), "--engine", "vllm", "--port", "0")
+        return self._server("descant", "serve", str(self.folder), "--engine", "vllm", "--port", "0", *options)
 
     def fleet(self, config: str) -> AbstractAsyncContextManager[Server]:
         return self._server("descant", "serve", "--config", config, "--port", "0")

@@ -8,12 +8,15 @@ To run only some, give words of their names to `python -m benchmarks.server.boun
 import asyncio
 import json
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from aiohttp import WSMsgType
+
 from benchmarks.parsers.tables import print_table
-from benchmarks.server.bench import Bench, Server, on_bench
+from benchmarks.server.bench import PATHS, Bench, Server, on_bench
 from benchmarks.server.screenshots import smolvlm
 from benchmarks.server.workload import qwen, request
 from benchmarks.server.worst import IMAGE_LOADS, LOADS, Load
@@ -31,7 +34,27 @@ class Cost(NamedTuple):
     helpers_memory: int
 
 
-async def _ask(bench: Bench, server: Server, load: Load, body: bytes, ids: list[int]) -> bytes:
+async def _send(server: Server, load: Load, body: bytes, previous_id: str) -> tuple[int, bytes]:
+    if load.api == "websocket":
+        return await _send_on_socket(server, body)
+    if load.api in PATHS:
+        response = await server.post(load.api, body)
+    else:
+        response = await server.get(load.api.format(previous_id))
+    return response.status, await response.read()
+
+
+async def _send_on_socket(server: Server, body: bytes) -> tuple[int, bytes]:
+    async with await server.connect("responses") as socket:
+        await socket.send_frame(body, WSMsgType.TEXT)
+        while True:
+            message = await socket.receive_str()
+            event = json.loads(message)
+            if event["type"] in ("response.completed", "error"):
+                return event.get("status", 200), message.encode()
+
+
+async def _ask(bench: Bench, server: Server, load: Load, body: bytes, ids: list[int], previous_id: str = "") -> bytes:
     async def generate() -> None:
         while True:
             generation = await bench.engine.accept()
@@ -39,23 +62,24 @@ async def _ask(bench: Bench, server: Server, load: Load, body: bytes, ids: list[
             generation.send()
 
     generating = asyncio.create_task(generate())
-    response = await server.post(load.api, body)
-    reply = await response.read()
+    status, reply = await _send(server, load, body, previous_id)
     generating.cancel()
-    if response.status != load.status:
-        raise AssertionError(f"HTTP {response.status}, and not {load.status}: {reply[:500]!r}")
+    if status != load.status:
+        raise AssertionError(f"HTTP {status}, and not {load.status}: {reply[:500]!r}")
     return reply
 
 
 async def _measure(bench: Bench, server: Server, load: Load) -> Cost:
     ids = bench.model.encode(f"{load.reasoning}\n</think>\n\n{load.output}<|im_end|>")
     previous = b""
-    link = {}
+    previous_id = ""
+    fields = {"type": "response.create"} if load.api == "websocket" else {}
     if load.previous:
-        previous = json.dumps(load.previous).encode()
-        link["previous_response_id"] = json.loads(await _ask(bench, server, load, previous, ids))["id"]
+        previous = json.dumps(load.previous.body).encode()
+        previous_id = json.loads(await _ask(bench, server, load.previous, previous, ids))["id"]
+        fields["previous_response_id"] = previous_id
         await asyncio.sleep(_SETTLING_SECONDS)
-    body = json.dumps(load.body | link).encode()
+    body = json.dumps(load.body | fields).encode()
     ends = [await bench.begin(server, "chat", request("chat", "Think.")) for _ in range(BYSTANDERS)]
     for _, generation in ends:
         generation.load(bench.model.encode(" so") * _STEPS)
@@ -73,15 +97,19 @@ async def _measure(bench: Bench, server: Server, load: Load) -> Cost:
     memory = server.memory
     waits = []
     helpers_memory = 0
-    asking = asyncio.create_task(_ask(bench, server, load, body, ids))
+    asking = asyncio.create_task(_ask(bench, server, load, body, ids, previous_id))
     while not asking.done():
         waits.append(await step())
         helpers_memory = max(helpers_memory, server.helpers_memory)
         await asyncio.wait([asking], timeout=_STEP_SECONDS)
     await asking
-    for _ in range(round(_SETTLING_SECONDS / _STEP_SECONDS)):  # for what follows the reply
+    quiet_since = time.monotonic()
+    while time.monotonic() - quiet_since < _SETTLING_SECONDS:  # for what follows the reply, such as its trace
         waits.append(await step())
+        before = server.cpu
         await asyncio.sleep(_STEP_SECONDS)
+        if server.cpu - before > _STEP_SECONDS / 2:
+            quiet_since = time.monotonic()
     for response, _ in ends:
         response.close()
     size = len(previous) + len(body) + len(load.reasoning) + len(load.output)
@@ -91,7 +119,8 @@ async def _measure(bench: Bench, server: Server, load: Load) -> Cost:
 async def _add_rows(rows: list[list[str]], loads: Mapping[str, Callable[[], Load]], bench: Bench) -> None:
     for name, make_load in loads.items():
         load = make_load()
-        async with bench.descant() as server:
+        options = [option.format(folder=bench.folder) for option in load.options]
+        async with bench.descant(*options) as server:
             cost = await _measure(bench, server, load)
         figures = (
             cost.size / 1e3,

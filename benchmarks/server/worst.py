@@ -23,9 +23,10 @@ class Load(NamedTuple):
     body: dict[str, Any]
     output: str = "So."  # what the model writes after its reasoning
     status: int = 200
-    api: str = "chat"
+    api: str = "chat"  # one of PATHS, "websocket", or a path to GET, where {} is the id that `previous` got
     reasoning: str = "Hm."
-    previous: dict[str, Any] | None = None  # a request to Responses, which this one continues
+    previous: "Load | None" = None  # which this one continues, or reads back
+    options: tuple[str, ...] = ()  # of the server
 
 
 def _ideographs(count: int) -> str:
@@ -67,9 +68,36 @@ def _with_calls(count: int) -> dict[str, Any]:
     return body
 
 
+def _item_with(unknown: Any) -> dict[str, Any]:
+    return asking()["messages"][0] | {"unknown": unknown}
+
+
 def _crowded_item() -> dict[str, Any]:
-    item = asking()["messages"][0] | {"unknown": [{"a": [n]} for n in range(330_000)]}
-    return {"model": "m", "input": [item]}
+    return _item_with([{"a": [n]} for n in range(330_000)])
+
+
+def _long_item() -> dict[str, Any]:
+    return _item_with("\n" * 15 * MIB)
+
+
+def _item_of_many_parts() -> dict[str, Any]:
+    return {"role": "user", "content": [{"type": "input_text", "text": "a"}] * 300_000}
+
+
+def _responding_to(item: dict[str, Any]) -> Load:
+    return Load({"model": "m", "input": [item]}, api="responses")
+
+
+def _conversation_of(item: dict[str, Any]) -> Load:
+    return Load({"items": [item]}, api="conversations")
+
+
+def _listing(item: dict[str, Any]) -> Load:
+    return Load({}, api="/v1/conversations/{}/items", previous=_conversation_of(item))
+
+
+def _recorded(load: Load) -> Load:
+    return load._replace(options=("--record", "{folder}/traces"))
 
 
 def _showing(*images: bytes) -> Load:
@@ -111,6 +139,9 @@ LOADS: dict[str, Callable[[], Load]] = {
     "Prompt: instructions that are echoed and stored": lambda: Load(
         {"model": "m", "input": "Go.", "instructions": prose(900_000), "stream": True}, api="responses"
     ),
+    "Prompt: as much echoed metadata as is allowed": lambda: Load(
+        {"model": "m", "input": "Go.", "metadata": {"a": "\n" * 2_090_000}, "stream": True}, api="responses"
+    ),
     "Count: 4 MiB of prose": lambda: _counting(prose(4 * MIB)),
     "Count: 30 MiB of prose": lambda: _counting(prose(30 * MIB)),
     "Count: 30 MiB of one letter": lambda: _counting("a" * 30 * MIB, 400),
@@ -120,14 +151,27 @@ LOADS: dict[str, Callable[[], Load]] = {
     ),
     "Tokenize: 30 MiB of prose": lambda: Load({"prompt": prose(30 * MIB)}, api="tokenize"),
     "Tokenize: 990,000 ids back to text": lambda: Load({"tokens": [1000] * 990_000}, api="detokenize"),
-    "Store: saving an item of 990,000 values": lambda: Load(_crowded_item(), api="responses"),
+    "Store: saving an item of 990,000 values": lambda: _responding_to(_crowded_item()),
     "Store: continuing after that item": lambda: Load(
-        {"model": "m", "input": "Go."}, api="responses", previous=_crowded_item()
+        {"model": "m", "input": "Go."}, api="responses", previous=_responding_to(_crowded_item())
     ),
+    "Store: saving 30 MiB of escapes": lambda: _responding_to(_long_item()),
+    "Store: saving 7,000 numbers of 4,200 digits": lambda: _responding_to(_item_with(["", int("7" * 4200)] * 7000)),
+    "Store: listing an item of 990,000 values": lambda: Load(
+        {}, api="/v1/responses/{}/input_items", previous=_responding_to(_crowded_item())
+    ),
+    "Store: listing 30 MiB of escapes": lambda: _listing(_long_item()),
+    "Store: listing a message of 300,000 parts": lambda: _listing(_item_of_many_parts()),
+    "Store: a conversation with 990,000 values": lambda: _conversation_of(_crowded_item()),
     "Store: saving 100,000 items": lambda: Load(
         {"model": "m", "input": [{"type": "reasoning", "summary": []}] * 100_000 + asking()["messages"]},
         api="responses",
     ),
+    "WebSocket: an item of 990,000 values": lambda: _responding_to(_crowded_item())._replace(api="websocket"),
+    "WebSocket: 30 MiB of escapes": lambda: _responding_to(_long_item())._replace(api="websocket"),
+    "Trace: an item of 990,000 values": lambda: _recorded(_responding_to(_crowded_item())),
+    "Trace: 30 MiB of escapes": lambda: _recorded(_responding_to(_long_item())),
+    "Trace: 200,000 tokens of text": lambda: _recorded(Load(asking(), prose(700_000))),
     "Schema: 1,024 strict tools": lambda: Load(many_tools(1024, strict=True)),
     "Schema: 15,000 keys": lambda: Load(asking(tools=[tool("f", _wide(15_000))]), xml_call("f", key_1="a")),
     "Schema: 50 patterns": lambda: Load(PLACES["answer"](_names(50)), '{"p1": "Ada"}'),

@@ -159,3 +159,25 @@ def test_a_client_that_does_not_read_a_long_answer_loses_its_place():
         idle.sendall(raw_post("/detokenize", {"tokens": [site.model.tokens.controls["<|im_end|>"]] * 600_000}))
         assert idle.recv(12) == b"HTTP/1.1 200"
         wait_for(lambda: site.post("chat", request_for("chat")).status == 200)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("metadata", lambda: {"a": "\n" * (2 << 20)}),
+        ("tools", lambda: [{"type": "function", "name": "f", "parameters": {"enum": [int("7" * 4200)] * 200}}]),
+    ],
+)
+def test_a_field_that_is_too_large_to_repeat_is_named(site, name, value):
+    answer = site.post("responses", {"model": "m", "input": "Hi.", name: value()})
+    assert (answer.status, answer.json["error"]["param"]) == (413, name)
+
+
+def test_a_long_item_is_stored_and_traced_whole(tmp_path):
+    item = {"role": "user", "content": "Hi.", "unknown": ["é\n🦜" * 400_000, {"a": None}]}
+    with small_site(store=str(tmp_path / "db"), record=tmp_path / "traces") as site:
+        response_id = site.post("responses", {"model": "m", "input": [item]}).json["id"]
+        [stored] = site.send("GET", f"/v1/responses/{response_id}/input_items").json["data"]
+    [trace] = (tmp_path / "traces").glob("*.json")
+    assert stored["unknown"] == item["unknown"]
+    assert json.loads(trace.read_bytes())["request"]["body"]["input"] == [item]

@@ -364,3 +364,20 @@ def test_a_turn_is_added_to_its_conversation(site, socket):
         socket.ask(text, conversation=conversation, store=True)
     items = site.send("GET", f"/v1/conversations/{conversation}/items?order=asc").json["data"]
     assert [item["content"][0]["text"] for item in items] == ["One", HELLO, "Two", HELLO]
+
+
+def test_a_long_message_is_read_as_a_short_one_is(site, socket):
+    site.play(HELLO)
+    assert socket.ask("Hei 🦜", unknown="é" * (1 << 20))["type"] == "response.completed"
+    assert "Hei 🦜" in site.prompts[0]
+    socket.connection.send(b'{"type": "response.create", "input": "%b"}' % (b"\xff" * (2 << 20)), text=True)
+    assert socket.until()[-1]["status"] == 400
+
+
+def test_what_is_too_large_to_repeat_is_refused_and_the_socket_goes_on(site, socket):
+    site.play(HELLO)
+    assert socket.ask(metadata={"a": "a" * (4 << 20)})["error"]["param"] == "metadata"
+    socket.steer("resp_1", "a" * (4 << 20))
+    refusal = socket.until()[-1]
+    assert (refusal["status"], refusal["error"]["param"]) == (413, "input")
+    assert socket.ask()["type"] == "response.completed"

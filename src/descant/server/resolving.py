@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from descant.api import Options, Request, responses
 from descant.api.responses import Links, ResponsesEncoder
 from descant.api.responses.state import with_new_ids
-from descant.api.wire import encode
 from descant.core.conversation import JsonObject
+from descant.core.heavy_json import encode_gradually
 from descant.core.validate import convert
 from descant.errors import NotFoundError, RequestError, StoreError
 from descant.server.service import NO_STORE, Service
@@ -147,7 +147,7 @@ async def without_references(service: Service, ticket: Ticket, items: list[JsonO
         if item_id not in found:
             raise NotFoundError(f"no item {item_id!r} is stored{hint}", param=f"{path}[{place}].id")
 
-    sizes = await service.in_thread(ticket, lambda: {item_id: len(encode(item)) for item_id, item in found.items()})
+    sizes = await service.in_thread(ticket, partial(_sizes_of, found))
     size = ticket.size + sum(sizes[item_id] for item_id in references.values())
     service.check_size(size, "the request, with the items that it refers to,")
     service.capacity.take_bytes(ticket, size)
@@ -160,3 +160,7 @@ async def without_references(service: Service, ticket: Ticket, items: list[JsonO
 def _references(items: list[JsonObject]) -> dict[int, str]:
     named_ids = map(responses.referenced_id, items)
     return {place: item_id for place, item_id in enumerate(named_ids) if item_id}
+
+
+def _sizes_of(items: dict[str, JsonObject]) -> dict[str, int]:
+    return {item_id: len(encode_gradually(item)) for item_id, item in items.items()}

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from descant.api import Encoder, Options, Request
 from descant.api.seal import Sealer
-from descant.api.wire import encode
 from descant.config import Settings, flag
 from descant.config.server import check_reloadable
 from descant.core.bulk import without_collector
 from descant.core.conversation import Conversation, JsonObject
+from descant.core.heavy_json import encode_gradually
 from descant.core.large_json import tree_of
 from descant.core.packed_ids import PackedIds
 from descant.errors import RequestError, ShutdownError
@@ -114,7 +114,7 @@ class Service:
 
     async def take_stored(self, ticket: Ticket, items: list[JsonObject]) -> None:
         """Count the items that a request draws from the store towards its size."""
-        size = await self.in_thread(ticket, lambda: sum(len(encode(item)) for item in items))
+        size = await self.in_thread(ticket, lambda: sum(len(encode_gradually(item)) for item in items))
         self.capacity.take_bytes(ticket, ticket.size + size)
         if size > _LARGE_BYTES:
             ticket.trees.append(await self.in_thread(ticket, partial(tree_of, items)))

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from descant.core.apart import TooCostlyError
 from descant.core.bulk import LONG_TEXT
 from descant.core.counting import has_more_punctuation
+from descant.core.heavy_json import encode_gradually
 from descant.core.large_json import decode_apart, is_quick, tree_of
 from descant.store.schema import contents, entries, large_fields
 from descant.store.statements import batches, insert_missing
@@ -30,7 +31,7 @@ _DELETE_UNUSED = contents.delete().where(
 
 def encode(value: Any) -> bytes:
     try:
-        return msgspec.json.encode(value)
+        return encode_gradually(value)
     except UnicodeEncodeError:  # A lone surrogate, which only the slower library can carry.
         return json.dumps(value, ensure_ascii=False).encode(errors="surrogatepass")
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from descant.api import Encoder, Options
 from descant.core.content import PromptImage
+from descant.core.heavy_json import encode_gradually
 from descant.errors import DescantError
 from descant.formats import format_to_toml
 from descant.runner import Generation, Job, Runner, Turn
@@ -75,7 +76,7 @@ class Recorder:
             conversation = served.job.replies[0].generations[0].turn.conversation if served.job else None
             trace.faults = find_faults(trace, conversation)
             if trace.faults or not self._only_faults:
-                self._folder.add(file_name(served.now, served.id), msgspec.json.encode(trace) + b"\n")
+                self._folder.add(file_name(served.now, served.id), _encode(trace))
         except OSError as error:
             logger.warning("%s: no trace was written: %s", served.id, error)
         except Exception:
@@ -116,6 +117,18 @@ class Recorder:
         vocabulary = convert.save_vocabulary(self._tokens, used)
         images = _images(job.prompt.images, served.request)
         return layout.Generation(self._format, vocabulary, list(job.prompt.token_ids), start, rules, choices, images)
+
+
+def _encode(trace: layout.Trace) -> bytes:
+    """The parts that a client sent are encoded first, since they can be large enough to hold up the server."""
+    request = replace(trace.request, body=_encoded(trace.request.body))
+    if resolved := request.resolved:
+        request.resolved = replace(resolved, history=_encoded(resolved.history), input=_encoded(resolved.input))
+    return msgspec.json.Encoder().encode_lines([replace(trace, request=request)])
+
+
+def _encoded(value: object) -> msgspec.Raw:
+    return msgspec.Raw(encode_gradually(value))
 
 
 def _images(images: tuple[PromptImage, ...], request: layout.Request) -> list[layout.PromptImage]:

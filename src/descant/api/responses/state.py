@@ -5,8 +5,9 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from descant.api.wire import encode, new_id
+from descant.api.wire import new_id
 from descant.core.conversation import JsonObject
+from descant.core.heavy_json import encode_gradually
 from descant.core.validate import Objects
 
 _ID_PREFIXES = {
@@ -63,7 +64,7 @@ def identified(items: Iterable[JsonObject], first_position: int) -> list[JsonObj
     for position, item in enumerate(items, first_position):
         item = item | {"type": item.get("type") or "message"}
         if not (item.get("id") and isinstance(item["id"], str)):
-            digest = hashlib.sha256(encode((position, item))).hexdigest()[:32]
+            digest = hashlib.sha256(encode_gradually([position, item])).hexdigest()[:32]
             item["id"] = _ID_PREFIXES.get(item["type"], "item_") + digest
         named.append(item)
     return named

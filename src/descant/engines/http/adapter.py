@@ -1,5 +1,6 @@
 """What differs between engines that are reached over HTTP. The streaming itself is in remote.py."""
 
+import asyncio
 import contextlib
 import re
 from abc import ABC, abstractmethod
@@ -13,6 +14,7 @@ from descant.config import flag
 from descant.config.engine import EngineOptions
 from descant.core.content import PromptImage
 from descant.core.conversation import JsonObject, Routing, Sampling
+from descant.core.heavy_json import encode_gradually
 from descant.core.json_pieces import LongText, encode_in_pieces
 from descant.core.tokens import Dialect, TokenTable
 from descant.engines.base import EngineInfo, EngineRequest
@@ -150,10 +152,10 @@ class Adapter(ABC):
 
     async def forward(self, path: str, body: JsonObject, routing: Routing) -> Transfer:
         """Send a client's own request, under the name by which the server knows the model."""
-        named = body | {"model": self.name_for(routing)}
+        encoded = await asyncio.to_thread(encode_gradually, body | {"model": self.name_for(routing)})
         patience = self.options.first_token_timeout
         interval = min(patience, self.options.token_timeout)
-        return await self.client.send(path, [msgspec.json.encode(named)], patience, interval, _headers(routing))
+        return await self.client.send(path, [encoded], patience, interval, _headers(routing))
 
     def explain(self, refusal: Refusal, request: EngineRequest) -> DescantError:
         """Turn the engine's report on a request into the error for its client."""

@@ -6,7 +6,9 @@ import struct
 from typing import Any
 
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.frames import Frame
 
+from descant.core.bulk import LONG_TEXT
 from descant.server.sockets import EXTENSION, Hosted
 
 # Below this level, uvicorn logs each URL, and the websockets library logs keys and messages.
@@ -38,6 +40,13 @@ class WebSocketConnection(WebSocketsSansIOProtocol):
     def shutdown(self) -> None:
         """Leave it to the application to close the socket, once its replies have ended."""
         self._stopping.set()
+
+    def handle_text(self, event: Frame) -> None:
+        """To make a string of a long message would hold up the event loop. The JSON decoder checks its UTF-8."""
+        if len(event.data) > LONG_TEXT:
+            self.handle_bytes(event)
+        else:
+            super().handle_text(event)
 
     def pause_writing(self) -> None:
         self._behind = True

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from descant.api.responses import listed
 from descant.api.responses.conversations import Creation, NewItems, Update, check_items, new_conversation
 from descant.api.responses.state import with_new_ids
 from descant.core.conversation import JsonObject
@@ -10,7 +9,7 @@ from descant.core.intake import Intake
 from descant.errors import NotFoundError
 from descant.server.exchange import Exchange
 from descant.server.resolving import without_references
-from descant.server.routes.paging import item_list, read_paging
+from descant.server.routes.paging import answer_with_item, answer_with_items, read_paging
 from descant.server.routes.reading import read_json
 from descant.server.service import NO_STORE, Service
 from descant.server.ticket import Ticket
@@ -56,18 +55,18 @@ async def create_items(service: Service, exchange: Exchange) -> None:
         sent = intake.read(await read_json(service, exchange), NewItems)
         items = await _admit(service, ticket, sent.items, intake)
         stored = await conversation.append(items)
-        await exchange.answer(item_list(stored, has_more=False))
+        await answer_with_items(service, exchange, stored, has_more=False)
 
 
 async def list_items(service: Service, exchange: Exchange) -> None:
     paging = read_paging(exchange)
     page = await _locate(service, exchange).page(paging.after, paging.limit, newest_first=paging.order == "desc")
-    await exchange.answer(item_list(page.items, has_more=page.has_more))
+    await answer_with_items(service, exchange, page.items, has_more=page.has_more)
 
 
 async def get_item(service: Service, exchange: Exchange) -> None:
     item = await _locate(service, exchange).item(exchange.request.path_params["item_id"])
-    await exchange.answer(listed(item))
+    await answer_with_item(service, exchange, item)
 
 
 async def delete_item(service: Service, exchange: Exchange) -> None:

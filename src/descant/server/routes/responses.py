@@ -9,6 +9,7 @@ from descant.errors import RequestError
 from descant.server.background import StoreOutlet, follow
 from descant.server.exchange import Exchange
 from descant.server.outlets import ReshapingOutlet
+from descant.server.repeats import check_repeats
 from descant.server.resolving import ResolvedRequest, resolve
 from descant.server.rounds import Work
 from descant.server.routes.reading import read_json
@@ -22,6 +23,7 @@ async def create(service: Service, exchange: Exchange) -> None:
     with service.capacity.slot(ticket):
         body = await read_json(service, exchange)
         resolved = await resolve(service, ticket, body)
+        await check_repeats(service, ticket, resolved.request.encoder.whole())
         store = None if resolved.links.store is False else service.store
         if resolved.links.background and store is None:
             cause = NO_STORE if service.store is None else "store is false"

@@ -10,7 +10,7 @@ from descant.core.validate import convert
 from descant.errors import NotFoundError, RequestError
 from descant.server.background import follow
 from descant.server.exchange import Exchange
-from descant.server.routes.paging import item_list, read_paging
+from descant.server.routes.paging import answer_with_items, read_paging
 from descant.server.service import NO_STORE, Service
 from descant.store import UNFINISHED, Store
 
@@ -72,7 +72,7 @@ async def input_items(service: Service, exchange: Exchange) -> None:
         if query.after not in places:
             raise NotFoundError(f"the response has no input item {query.after!r}", param="after")
         items = items[places[query.after] + 1 :]
-    await exchange.answer(item_list(items[: query.limit], has_more=len(items) > query.limit))
+    await answer_with_items(service, exchange, items[: query.limit], has_more=len(items) > query.limit)
 
 
 def _locate(service: Service, exchange: Exchange) -> tuple[Store, str]:

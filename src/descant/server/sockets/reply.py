@@ -5,10 +5,11 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from descant.api.wire import encode
 from descant.core.conversation import JsonObject
 from descant.core.events import Finish
+from descant.core.heavy_json import encode_gradually
 from descant.errors import DescantError, RequestError, StoreError
+from descant.server.repeats import check_repeats
 from descant.server.resolving import ResolvedRequest, resolve
 from descant.server.service import Service
 from descant.server.sockets.channel import Channel
@@ -93,6 +94,7 @@ class Reply:
             recent[str(self._previous_id)] = await service.in_thread(self._ticket, partial(decode, items))
         options = replace(service.options, framing=framing_of(self._create.lane))
         self._resolved = await resolve(service, self._ticket, body, options=options, recent=recent)
+        await check_repeats(service, self._ticket, self._resolved.request.encoder.whole())
         if self._previous_id:
             _check_results(self._resolved.history, self._resolved.links.items)
 
@@ -123,7 +125,7 @@ class Reply:
 
         def all_items() -> bytes:
             items: list[JsonObject] = [*resolved.history, *resolved.new_items, *response["output"]]
-            return encode(items)
+            return encode_gradually(items)
 
         items = await self._service.compute(self._ticket, all_items)
         self._memory.remember(self._create.lane, response["id"], items, self._service.settings.limits)

@@ -11,6 +11,7 @@ from starlette.requests import HTTPConnection
 
 from descant.core.conversation import JsonObject
 from descant.errors import DescantError, RequestError, ShutdownError
+from descant.server.repeats import check_repeats
 from descant.server.service import Service
 from descant.server.sockets.channel import Channel
 from descant.server.sockets.events import Create, lane_named_in, read_create, refusal
@@ -121,6 +122,7 @@ class Session:
 
     async def _steer(self, ticket: Ticket, event: JsonObject) -> None:
         ticket.traced = None  # the response that answers it has a trace
+        await check_repeats(self._service, ticket, event)
         try:
             answer = self._steering.accept(event, self._service.settings.limits.max_body_bytes)
             ticket.status = 202
