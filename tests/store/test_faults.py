@@ -129,7 +129,8 @@ def test_a_lost_database_is_an_error_until_it_returns(caplog):
 
 def test_reads_that_wait_for_a_helper_hold_up_no_other(store, monkeypatch):
     large = message("large", "line\n" * 500_000)
-    store.save(OWNER, response("large"), [large], None)
+    items = [large, message("after"), message("last")]
+    store.save(OWNER, response("large"), items, None)
     save_chain(store, "small", owner="bob")
     helpers = threading.Semaphore(0)
     monkeypatch.setattr(apart._pool, "_places", helpers)
@@ -142,6 +143,9 @@ def test_reads_that_wait_for_a_helper_hold_up_no_other(store, monkeypatch):
         try:
             wait_until(lambda: len(decodings) >= 4)
             assert threads.submit(store.get, "bob", "small").result(20)["id"] == "small"
+            for name in map(str, range(12)):  # on each connection in turn, none of which may have kept its snapshot
+                save_chain(store, name, owner="bob")
+                assert store.get("bob", name)["id"] == name
         finally:
             helpers.release()
-        assert [read.result() for read in waiting] == [[large]] * 4
+        assert [read.result() for read in waiting] == [items] * 4

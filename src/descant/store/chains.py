@@ -107,7 +107,8 @@ def add(connection: sa.Connection, chain: list[Entry]) -> None:
 def read(connection: sa.Connection, end: bytes | None, *, after: bytes | None = None) -> list[JsonObject]:
     if end is None:
         return []
-    return [_item(*row) for row in connection.execute(_WALK_BACK, {"end": end, "after": after or b""})]
+    rows = connection.execute(_WALK_BACK, {"end": end, "after": after or b""}).all()
+    return [_item(*row) for row in rows]
 
 
 def find(connection: sa.Connection, owner: Owner, item_ids: Sequence[str], retention: float) -> dict[str, JsonObject]:
@@ -115,7 +116,7 @@ def find(connection: sa.Connection, owner: Owner, item_ids: Sequence[str], reten
     found: list[JsonObject] = []
     for batch in batches(item_ids):
         digests = _first_versions(connection, [owner.key_for(item_id) for item_id in batch], retention)
-        found += [_item(*row) for row in connection.execute(_ITEMS, {"digests": digests})]
+        found += [_item(*row) for row in connection.execute(_ITEMS, {"digests": digests}).all()]
     return {item["id"]: item for item in found}
 
 

@@ -172,7 +172,7 @@ def find_items(
     found = {}
     for batch in batches(item_ids):
         item_keys = [owner.key_for(item_id) for item_id in batch]
-        for json in connection.scalars(_FIND_ANYWHERE, {"item_keys": item_keys, "retention": retention}):
+        for json in connection.scalars(_FIND_ANYWHERE, {"item_keys": item_keys, "retention": retention}).all():
             item = decode(json)
             found[item["id"]] = item
     return found

@@ -6,7 +6,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -70,12 +70,14 @@ class Database(ABC):
             raise SetupError(f"cannot open the store {self._name}: {_summary(_cause(error))}") from None
 
     async def read(self, work: Work[T]) -> T:
-        """A read that must wait for a helper process starts again in a queue of its own, and so holds up no other."""
-        try:
-            impatient = errand(is_wanted=lambda: True, on_wait=_refuse_to_wait)
+        """A read that must wait for a helper process starts again in a queue of its own, and so holds up no other.
+
+        `work` must fetch all rows before it decodes any. In SQLite, a result that is left open keeps its snapshot.
+        """
+        impatient = errand(is_wanted=lambda: True, on_wait=_refuse_to_wait)
+        with suppress(_WouldWaitError):
             return await self._submit(self._readers, self.reading, lambda connection: impatient.run(work, connection))
-        except _WouldWaitError:
-            return await self._read_slowly(work)
+        return await self._read_slowly(work)
 
     async def write(self, work: Work[T], lock: Lock | None = None) -> T:
         return await self._submit(self._writers, partial(self.writing, lock), work)

@@ -152,7 +152,7 @@ def _add_to_conversation(connection: sa.Connection, saving: Saving) -> None:
 def assemble(connection: sa.Connection, key: bytes, stored: Stored, run: runs.RunRecord | None) -> JsonObject:
     response: JsonObject = decode(stored.outline)
     names = list(response)
-    for position, json in connection.execute(_READ_FIELDS, {"response": key}):
+    for position, json in connection.execute(_READ_FIELDS, {"response": key}).all():
         response[names[position]] = decode(json)
     response["output"] = chains.read(connection, stored.output_end, after=stored.input_end)
     if run and run.state == runs.State.ABANDONED:
