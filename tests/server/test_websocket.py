@@ -378,6 +378,6 @@ def test_what_is_too_large_to_repeat_is_refused_and_the_socket_goes_on(site, soc
     site.play(HELLO)
     assert socket.ask(metadata={"a": "a" * (4 << 20)})["error"]["param"] == "metadata"
     socket.steer("resp_1", "a" * (4 << 20))
-    refusal = socket.until()[-1]
-    assert (refusal["status"], refusal["error"]["param"]) == (413, "input")
+    [refusal] = socket.until("response.steer.failed")
+    assert (code_of(refusal), refusal["steer"]["previous_response_id"]) == ("request_too_large", "resp_1")
     assert socket.ask()["type"] == "response.completed"

@@ -70,6 +70,8 @@ async def recognise(adapter: Adapter) -> None:
     try:
         await _identify(adapter)
     except UnavailableError:
+        if adapter.adapters:  # only the list shows whether it still has them
+            raise
         was_compared = await _compare_vocabularies(adapter)
         if not was_compared:
             raise

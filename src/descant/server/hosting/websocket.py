@@ -43,7 +43,7 @@ class WebSocketConnection(WebSocketsSansIOProtocol):
 
     def handle_text(self, event: Frame) -> None:
         """To make a string of a long message would hold up the event loop. The JSON decoder checks its UTF-8."""
-        if len(event.data) > LONG_TEXT:
+        if len(event.data) > LONG_TEXT or not event.fin:
             self.handle_bytes(event)
         else:
             super().handle_text(event)

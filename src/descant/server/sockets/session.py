@@ -17,7 +17,7 @@ from descant.server.sockets.channel import Channel
 from descant.server.sockets.events import Create, lane_named_in, read_create, refusal
 from descant.server.sockets.memory import Memory
 from descant.server.sockets.reply import Reply
-from descant.server.sockets.steering import Steering
+from descant.server.sockets.steering import Steering, without_input
 from descant.server.ticket import Abandoned, Ticket, as_reported
 from descant.trace import layout
 from descant.trace.redact import unreadable_body
@@ -122,12 +122,14 @@ class Session:
 
     async def _steer(self, ticket: Ticket, event: JsonObject) -> None:
         ticket.traced = None  # the response that answers it has a trace
-        await check_repeats(self._service, ticket, event)
+        repeated = without_input(event)
         try:
+            await check_repeats(self._service, ticket, event)
+            repeated = event
             answer = self._steering.accept(event, self._service.settings.limits.max_body_bytes)
             ticket.status = 202
         except RequestError as error:
-            answer = self._steering.refuse(event, error)
+            answer = self._steering.refuse(repeated, error)
             ticket.error = error
             ticket.status = error.status
         await self._channel.write(answer)

@@ -12,6 +12,7 @@ from descant.server.sockets.events import Create, framing_of
 from descant.server.sockets.memory import Memory
 
 MOST_STEERS = 32  # that wait on one connection
+_LONGEST_ID = 256
 _FIELDS = {"type", "previous_response_id", "input"}
 _MESSAGE_FIELDS = {"type", "role", "content"}
 _RESULT_TYPES = {
@@ -137,6 +138,14 @@ class Steering:
     def _write(self, lane: str | None, what: str, **body: object) -> bytes:
         head = {"type": f"response.steer.{what}", "sequence_number": next(self._numbers)}
         return framing_of(lane).named(head | body)
+
+
+def without_input(event: JsonObject) -> JsonObject:
+    """Reduce a steer that is too large to repeat to what says where its refusal belongs."""
+    response_id = event.get("previous_response_id")
+    if not isinstance(response_id, str):
+        return {}
+    return {"previous_response_id": response_id[:_LONGEST_ID]}
 
 
 def _check(event: JsonObject) -> None:
