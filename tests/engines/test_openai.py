@@ -12,9 +12,10 @@ from descant import SetupError
 from descant.config import Policy
 from descant.engines import EngineInfo, EngineRequest, Sampling, open_engine
 from descant.engines.adapters.openai import OpenAi
+from descant.engines.http import pool
 from descant.runner.sampling import checked_defaults
 from descant.server import serving
-from tests.engines.driving import started
+from tests.engines.driving import started, until
 from tests.support.granite import GRANITE, granite_gguf, tool_loop
 from tests.support.programs import llama_server
 from tests.support.server import Client, model_of, request_for, server_process
@@ -121,6 +122,21 @@ def test_a_request_loses_no_field_while_the_server_is_checked_again():
             await checking
 
     with plain_server(model, extensions=accepted) as (engine, _):
+        asyncio.run(scenario(engine))
+
+
+def test_a_model_that_is_swapped_under_the_same_name_is_checked_again(monkeypatch, caplog):
+    monkeypatch.setattr(pool, "_WATCH_SECONDS", 0.05)
+    model = model_of("harmony")
+    card = {"id": "served", "meta": {"n_vocab": 201_088}}
+
+    async def scenario(engine):
+        async with started(engine, model.tokens, model.encode):
+            card["meta"] = {"n_vocab": 49_152}
+            await until(lambda: "reports another model" in caplog.text)
+            await until(lambda: engine.ready)
+
+    with plain_server(model, cards=[card]) as (engine, _):
         asyncio.run(scenario(engine))
 
 

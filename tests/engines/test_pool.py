@@ -178,3 +178,20 @@ def test_an_engine_that_is_back_without_its_list_is_known_by_its_vocabulary(monk
 
     with fake("vllm", "Hi.") as server:
         assert asyncio.run(scenario(server)) == ((True, 1) if is_the_same else (False, 0))
+
+
+def test_a_model_that_is_swapped_unseen_gets_no_request(monkeypatch):
+    monkeypatch.setattr(pool, "_WATCH_SECONDS", 600)
+    monkeypatch.setattr(pool, "_QUICKEST_START_SECONDS", 0)
+
+    async def scenario(server):
+        async with connected(server) as engine:
+            await complete(engine)
+            server.encode = lambda text: encode(text)[::-1]
+            server.models = ["other.gguf"]
+            with pytest.raises(EngineError, match="no engine serves this model"):
+                await complete(engine)
+            assert len(server.bodies) == 1
+
+    with fake("llamacpp", "Hi.") as server:
+        asyncio.run(scenario(server))

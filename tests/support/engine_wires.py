@@ -62,7 +62,9 @@ class LlamaCppWire(Wire):
 
     def setup(self, path, body):
         if path == "/props":
-            return {"default_generation_settings": {"n_ctx": self.fake.context_length}, "build_info": self.fake.version}
+            settings = {"n_ctx": self.fake.context_length}
+            about = {"build_info": self.fake.version, "model_path": self.fake.models[0]}
+            return {"default_generation_settings": settings, **about}
         return {"tokens": self.fake.encode(body["content"])} if path == "/tokenize" else None
 
     def events(self, body, ids):

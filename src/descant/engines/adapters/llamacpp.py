@@ -16,6 +16,7 @@ from descant.engines.adapters.sampling import neutral_sampling, portable_seed
 from descant.engines.adapters.text_prompt import TextPrompts, tokens_to_preserve
 from descant.engines.base import EngineRequest
 from descant.engines.http.adapter import Adapter, ServerFacts, base64_of
+from descant.engines.http.failures import ChangedError
 
 logger = logging.getLogger("descant")
 
@@ -46,6 +47,12 @@ class _Props(Struct):
     modalities: _Modalities | None = None
     media_marker: str = "<__media__>"  # in builds that do not choose a random one
     build_info: str | None = None
+    model_path: str | None = None
+    eos_token: str | None = None
+
+    @property
+    def sees(self) -> bool:
+        return self.modalities is not None and self.modalities.vision
 
 
 class _Tokenized(Struct):
@@ -56,12 +63,13 @@ class LlamaCpp(Adapter):
     name = "llamacpp"
     oldest_version = "b9222"  # the oldest that was run
     path = "/completion"
-    ping_path = "/health"
+    ping_path = "/props"  # which neither wakes a sleeping model nor, in router mode, loads one
     reader = LlamaCppReader
     dialects: ClassVar[dict[str | None, Dialect]] = {None: "gbnf", "gbnf": "gbnf", "llguidance": "lark"}
     grammar_remedy = "Upgrade llama-server"
     image_remedy = "llama-server takes images only if it is started with the model's projector file, as --mmproj"
     reads_webp = False
+    starts_quickly = True
 
     _aborts_on_lark = False
 
@@ -70,16 +78,27 @@ class LlamaCpp(Adapter):
         name = self.options.engine_model  # a server in router mode has several models
         self.served_name = name or self.model
         self._route = {"model": name} if name else {}
+        self._set_up = await self._read_set_up()
         props = await self.client.ask(f"/props?{urlencode(self._route)}".rstrip("?"), _Props)
         version = props.build_info
         if version and version.startswith("b1-"):  # built from a checkout without its history, as conda-forge does
             version = None
-        sees = props.modalities is not None and props.modalities.vision
-        if sees:
+        if props.sees:
             self._marker = props.media_marker
             self._text_prompts = TextPrompts(self.tokens, [props.media_marker])
             self._added = await self._tokenize("", add_special=True)
-        return ServerFacts(props.default_generation_settings.n_ctx, version, sees=sees)
+        return ServerFacts(props.default_generation_settings.n_ctx, version, sees=props.sees)
+
+    async def ping(self) -> None:
+        set_up = await self._read_set_up()
+        if set_up is not None and set_up != self._set_up:
+            raise ChangedError
+
+    async def _read_set_up(self) -> _Props | None:
+        props = await self.client.ask_if_offered(self.ping_path, _Props)
+        if props and not props.sees:
+            props.media_marker = ""  # each replica behind a balancer has its own
+        return props
 
     def dialects_to_try(self) -> list[Dialect]:
         """A build without llguidance aborts on a Lark grammar, and no route tells the two apart. All read GBNF."""

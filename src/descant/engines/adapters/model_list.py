@@ -15,6 +15,8 @@ from descant.errors import SetupError
 
 class _Meta(Struct):
     n_ctx: int | None = None
+    n_vocab: int | None = None
+    n_params: int | None = None
 
 
 class _Card(Struct):
@@ -34,6 +36,7 @@ class ListsModels(Adapter):
     lists_adapters = True
 
     base_name: str | None = None  # not `served_name` if the operator has chosen an adapter
+    base_card: _Card | None = None  # in the latest list
     is_sglang = False  # which takes an adapter's bare name for the base model, and wants `base:adapter`
 
     def __init__(self, client: Client, model: str, options: EngineOptions) -> None:
@@ -49,11 +52,11 @@ class ListsModels(Adapter):
         bases = [name for name, card in cards.items() if card.parent is None]
         is_clear = len(bases) == 1 or names_are_aliases
         self.served_name = self.choose_model(list(cards), bases[0] if bases and is_clear else None)
-        self._note_adapters(listed)
 
         card = cards[self.served_name]
         parent = cards.get(card.parent or "", card)
         self.base_name = card.parent or card.id
+        self._note_list(listed)
         self.is_sglang = "sglang" in (self.name, parent.owned_by)
         return card.max_model_len or parent.max_model_len or (card.meta or _Meta()).n_ctx
 
@@ -67,7 +70,7 @@ class ListsModels(Adapter):
             if self._listed_at > asked_at:  # requests that wait together share one list
                 return
             started_at = time.monotonic()
-            self._note_adapters(await self.client.ask("/v1/models", _Cards))
+            self._note_list(await self.client.ask("/v1/models", _Cards))
             self._listed_at = started_at
 
     async def ping(self) -> None:
@@ -101,6 +104,7 @@ class ListsModels(Adapter):
             return self.served_name
         return f"{self.base_name}:{adapter}" if self.is_sglang else adapter
 
-    def _note_adapters(self, listed: _Cards) -> None:
+    def _note_list(self, listed: _Cards) -> None:
         self.adapters = tuple(card.id for card in listed.data if card.parent is not None)
         self._adapters_seen.update(self.adapters)
+        self.base_card = next((card for card in listed.data if card.id == self.base_name), None)

@@ -16,7 +16,7 @@ from descant.engines.adapters.sampling import neutral_sampling, portable_seed
 from descant.engines.adapters.text_prompt import TextPrompts, ids_of_text, tokens_to_preserve
 from descant.engines.base import Ending, EngineRequest
 from descant.engines.http.adapter import ServerFacts
-from descant.engines.http.failures import Refusal, UnavailableError
+from descant.engines.http.failures import ChangedError, Refusal, UnavailableError
 from descant.engines.http.reader import Reader
 from descant.errors import SetupError
 
@@ -115,12 +115,14 @@ class OpenAi(ListsModels):
     oldest_version = ""
     path = "/v1/completions"
     reader = OpenAiReader
+    starts_quickly = True
     dialects: ClassVar[dict[str | None, Dialect]] = {}
     image_remedy = "/v1/completions takes no images; use the adapter for this kind of engine"
     sampling = frozenset({"max_tokens", "seed", "logit_bias", *_STANDARD})
 
     async def describe(self) -> ServerFacts:
         context_length = await self.find_model(names_are_aliases=False)
+        self._described_card = self.base_card
         self.loads_adapters = self.is_sglang or await self.has_route_to_load_adapters()
         self._text_prompts = TextPrompts(self.tokens)
         if await self._try({"prompt": _SAMPLE}) is None:
@@ -139,6 +141,11 @@ class OpenAi(ListsModels):
         hidden, is_sure = (frozenset[int](), True) if self.gives_ids else await self._find_hidden()
         self._report(is_sure)
         return ServerFacts(context_length, None, hidden)
+
+    async def ping(self) -> None:
+        await super().ping()
+        if self.base_card != self._described_card:
+            raise ChangedError
 
     async def tokenize(self, text: str) -> None:
         return None

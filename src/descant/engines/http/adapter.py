@@ -51,6 +51,7 @@ class Adapter(ABC):
     image_remedy: ClassVar[str] = "the engine takes no images"  # what to do about one that takes none
     reads_webp: ClassVar[bool] = True
     keeps_connections: ClassVar[bool] = False  # llama-server, for one, breaks a connection that has carried a stream
+    starts_quickly: ClassVar[bool] = False  # so that it can be down and back between two pings
     gives_ids = True
     sampling: ClassVar[frozenset[str]] = frozenset(Sampling.__struct_fields__)
     routing: frozenset[str] = frozenset()
@@ -89,7 +90,7 @@ class Adapter(ABC):
         """Write a request in the engine's own fields."""
 
     async def ping(self) -> None:
-        """Raise UnavailableError unless the server answers."""
+        """Raise UnavailableError unless the server answers, or if it shows that it has changed."""
         await self.client.ping(self.ping_path)
 
     async def list_adapters(self) -> None:  # noqa: B027

@@ -25,6 +25,11 @@ class BusyError(UnavailableError):
     """It has no room for this request, but is not down."""
 
 
+class ChangedError(UnavailableError):
+    def __init__(self) -> None:
+        super().__init__("it reports another model or other settings, and must be checked again")
+
+
 class StalledError(UnavailableError):
     def __init__(self, seconds: float) -> None:
         super().__init__(f"the engine made no progress for {seconds:g} seconds")

@@ -18,7 +18,7 @@ from descant.core.tokens import TokenTable
 from descant.engines.base import EngineInfo, EngineRequest
 from descant.engines.http import startup
 from descant.engines.http.adapter import Adapter
-from descant.engines.http.failures import BusyError, UnavailableError
+from descant.engines.http.failures import BusyError, ChangedError, UnavailableError
 from descant.engines.http.new_adapters import NewAdapters
 from descant.errors import DescantError, NotFoundError, SetupError
 
@@ -28,6 +28,7 @@ _LOAD_FACTOR = 1.25
 _LOAD_SLACK = 2  # a few requests more than the others have is not worth a cold prefix
 _POLL_SECONDS = 0.25
 _WATCH_SECONDS = 2.0
+_QUICKEST_START_SECONDS = 0.2
 _LONGEST_NAME_SHOWN = 100
 
 
@@ -40,6 +41,11 @@ class PoolMember:
     checked: bool = False  # it has passed them all since it was last down
     complaint: str = ""  # the last that was logged
     identifying: "asyncio.Task[None] | None" = None
+    asked_at: float = 0  # when a request last made sure that it had not changed
+
+    @property
+    def may_have_changed(self) -> bool:
+        return self.adapter.starts_quickly and time.monotonic() - self.asked_at > _QUICKEST_START_SECONDS
 
 
 class Pool:
@@ -123,8 +129,8 @@ class Pool:
         member.checked = False
 
     async def make_sure_of(self, member: PoolMember) -> None:
-        """A server that was down may have come back with another model. Raises UnavailableError if it has."""
-        if member.up:
+        """A server may have started again with another model. Raises UnavailableError if it has."""
+        if member.up and not member.may_have_changed:
             return
         if member.identifying is None or member.identifying.done():
             member.identifying = asyncio.create_task(self._identify(member))
@@ -162,7 +168,21 @@ class Pool:
         member.checked = True
         self._mark_up(member)
 
+    async def _look_for_change(self, member: PoolMember) -> None:
+        asked_at = time.monotonic()
+        try:
+            await member.adapter.ping()
+        except ChangedError as error:
+            self.mark_down(member, error)
+        except UnavailableError:
+            return  # the request itself will show what is wrong
+        member.asked_at = asked_at
+
     async def _identify(self, member: PoolMember) -> None:
+        if member.up:
+            await self._look_for_change(member)
+        if member.up:
+            return
         try:
             await startup.recognise(member.adapter)
         except SetupError as error:
