@@ -29,7 +29,8 @@ def workloads(format: Format) -> Iterator[tuple[str, str, str]]:
     call = [("write", {"content": f"a{HOLE}z"})]
     text, file = write_turn(format, text=f"a{HOLE}z"), write_turn(format, calls=call)
     markers = re.findall(r"<[^<>]+>|\[[A-Z_]+\]", write_turn(format, reasoning="r", calls=call))
-    near = " ".join(marker[:-1] for marker in markers) + ' [write {"name ``'
+    starts = [marker[:-1].partition(" ")[0] for marker in markers]  # with its attributes, a tag could open a real call
+    near = " ".join(starts) + ' [write {"name ``'
 
     def as_value(block: str) -> str:
         return write_turn(format, calls=[("write", {"content": f"a{HOLE}{block}{HOLE}"})]).split(HOLE)[1]
