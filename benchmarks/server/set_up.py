@@ -29,7 +29,8 @@ def in_descant(runner: Runner, api: ApiName, bodies: list[bytes]) -> Result:
     """The same stretch as `in_vllm`: from the request's bytes to the prompt's ids, with a parser ready."""
     start = process_time()
     prompts = [prepared(runner, api, body)[0].prompt.token_ids for body in bodies]
-    return process_time() - start, prompts
+    seconds = process_time() - start
+    return seconds, list(map(list, prompts))
 
 
 async def served(bench: Bench, server: Server, api: str, bodies: list[bytes]) -> Result:
