@@ -10,7 +10,7 @@ from time import perf_counter
 from benchmarks.agent import Agent
 from benchmarks.parsers.tables import print_table
 from benchmarks.server.bench import Bench, Server
-from benchmarks.server.workload import Answer, request
+from benchmarks.server.workload import WRITE_FILE, Answer, request
 
 BYSTANDERS, TOKENS = 10, 100_000
 CONVERSATIONS, TURNS = 3, 5
@@ -65,6 +65,7 @@ async def report(bench: Bench) -> None:
     async with bench.descant() as server:
         for seed in range(CONVERSATIONS):
             agent = Agent(seed)
+            agent.tools[-1] = WRITE_FILE  # a call of a tool that is not offered would get a second try
             while len(bench.model.render(agent.messages, agent.tools).token_ids) < TOKENS:
                 agent.take_turn()
             results["Takes in the whole conversation, unseen"].append(await turn(bench, server, agent))

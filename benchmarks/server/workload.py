@@ -66,9 +66,11 @@ def _tool(name: str, description: str, **types: str) -> dict[str, Any]:
     return {"name": name, "description": description, "parameters": {"type": "object", "properties": properties}}
 
 
+_WRITE_FILE = _tool("write_file", "Create or replace a file.", path="string", content="string")
+WRITE_FILE = {"type": "function", "function": _WRITE_FILE}
 _TOOLS = [
     _tool("get_weather", "The forecast for a city.", city="string", days="integer"),
-    _tool("write_file", "Create or replace a file.", path="string", content="string"),
+    _WRITE_FILE,
     _tool("search", "Search the web.", query="string", exact="boolean", tags="array"),
     _tool("get_time", "The time now."),
 ]
