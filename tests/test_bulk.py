@@ -85,5 +85,6 @@ def test_json_that_is_encoded_gradually_has_the_same_bytes(value):
     """The store knows an item by a digest of them."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(heavy_json, "_LIGHT", -1)
+        patch.setattr(heavy_json, "PORTION", 5)
         patch.setattr(portions, "PORTION", 2)
         assert heavy_json.encode_gradually(value) == msgspec.json.encode(value)

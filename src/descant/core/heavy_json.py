@@ -1,10 +1,8 @@
 """Encodes JSON without holding the GIL for long. The encoder holds it from the first byte to the last."""
 
-from io import BytesIO
-
 from msgspec.json import encode
 
-from descant.core.portions import portions_of
+from descant.core.portions import PORTION, portions_of
 
 # A weight is the number of characters that would take as long to encode.
 _LIGHT = 1 << 20
@@ -37,12 +35,29 @@ def encode_gradually(value: object) -> bytes:
     """Give the bytes that msgspec would, but let other threads run meanwhile. All keys must be strings."""
     if weigh(value, _LIGHT) <= _LIGHT:
         return encode(value)
-    output = BytesIO()
+    output = _Output()
     _write(value, output)
-    return output.getvalue()
+    return output.joined()
 
 
-def _write(value: object, output: BytesIO) -> None:
+class _Output:
+    """One buffer would hold the GIL whenever it grew. To join bytes does not."""
+
+    def __init__(self) -> None:
+        self._portions: list[bytes] = []
+        self._rest = bytearray()
+
+    def write(self, data: bytes) -> None:
+        self._rest += data
+        if len(self._rest) > PORTION:
+            self._portions.append(bytes(self._rest))
+            self._rest.clear()
+
+    def joined(self) -> bytes:
+        return b"".join([*self._portions, bytes(self._rest)])
+
+
+def _write(value: object, output: _Output) -> None:
     if isinstance(value, str):
         _write_text(value, output)
     elif isinstance(value, dict):
@@ -53,14 +68,14 @@ def _write(value: object, output: BytesIO) -> None:
         output.write(encode(value))
 
 
-def _write_text(text: str, output: BytesIO) -> None:
+def _write_text(text: str, output: _Output) -> None:
     output.write(b'"')
     for portion in portions_of(text):
         output.write(encode(portion)[1:-1])
     output.write(b'"')
 
 
-def _write_object(members: dict[str, object], output: BytesIO) -> None:
+def _write_object(members: dict[str, object], output: _Output) -> None:
     output.write(b"{")
     for place, (key, member) in enumerate(members.items()):
         if place:
@@ -71,7 +86,7 @@ def _write_object(members: dict[str, object], output: BytesIO) -> None:
     output.write(b"}")
 
 
-def _write_array(members: list[object], output: BytesIO) -> None:
+def _write_array(members: list[object], output: _Output) -> None:
     output.write(b"[")
     for place, member in enumerate(members):
         if place:

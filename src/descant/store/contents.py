@@ -62,7 +62,9 @@ class Owner:
         self.key = hashlib.sha256(name.encode(errors="surrogatepass")).digest()[:_DIGEST_BYTES]
 
     def digest(self, data: bytes) -> bytes:
-        return hashlib.sha256(self.key + data).digest()[:_DIGEST_BYTES]
+        hasher = hashlib.sha256(self.key)
+        hasher.update(data)
+        return hasher.digest()[:_DIGEST_BYTES]
 
     def key_for(self, identifier: str) -> bytes:
         return self.digest(identifier.encode(errors="surrogatepass"))

@@ -26,6 +26,7 @@ from descant.trace.redact import redacted
 logger = logging.getLogger("descant")
 
 _MOST_WAITING = 1024  # a stalled disk must not fill the memory
+_GAP = b"\1"  # a byte that JSON never holds
 
 
 @dataclass(frozen=True)
@@ -120,15 +121,19 @@ class Recorder:
 
 
 def _encode(trace: layout.Trace) -> bytes:
-    """The parts that a client sent are encoded first, since they can be large enough to hold up the server."""
-    request = replace(trace.request, body=_encoded(trace.request.body))
+    """What a client sent can be large enough to hold up the server. So it is encoded apart, and fills gaps."""
+    gap = msgspec.Raw(_GAP)
+    sent: list[object] = [trace.request.body]
+    request = replace(trace.request, body=gap)
     if resolved := request.resolved:
-        request.resolved = replace(resolved, history=_encoded(resolved.history), input=_encoded(resolved.input))
-    return msgspec.json.Encoder().encode_lines([replace(trace, request=request)])
-
-
-def _encoded(value: object) -> msgspec.Raw:
-    return msgspec.Raw(encode_gradually(value))
+        sent += [resolved.history, resolved.input]
+        request.resolved = replace(resolved, history=gap, input=gap)
+    outline = msgspec.json.encode(replace(trace, request=request))
+    first, *later = outline.split(_GAP)
+    pieces = [first]
+    for value, following in zip(sent, later, strict=True):
+        pieces += [encode_gradually(value), following]
+    return b"".join([*pieces, b"\n"])
 
 
 def _images(images: tuple[PromptImage, ...], request: layout.Request) -> list[layout.PromptImage]:
