@@ -1,5 +1,5 @@
 import asyncio
-from contextlib import AsyncExitStack, ExitStack, aclosing, suppress
+from contextlib import AsyncExitStack, ExitStack, aclosing
 
 import pytest
 
@@ -139,8 +139,9 @@ def test_an_engine_that_comes_back_with_another_model_gets_no_request(fleet, cap
     asyncio.run(scenario(fleet[0]))
 
 
+@pytest.mark.parametrize("list_fails", [True, False])
 @pytest.mark.parametrize("is_the_same", [True, False])
-def test_a_request_that_is_first_to_find_an_engine_back_checks_its_model(monkeypatch, is_the_same):
+def test_a_request_that_is_first_to_find_an_engine_back_checks_its_model(monkeypatch, is_the_same, list_fails):
     monkeypatch.setattr(pool, "_WATCH_SECONDS", 600)
 
     async def scenario(server):
@@ -148,6 +149,7 @@ def test_a_request_that_is_first_to_find_an_engine_back_checks_its_model(monkeyp
             server.stop()
             with pytest.raises(EngineError):
                 await complete(engine)
+            server.list_fails = list_fails
             if not is_the_same:
                 server.encode = lambda text: encode(text)[::-1]
             server.start()
@@ -157,27 +159,6 @@ def test_a_request_that_is_first_to_find_an_engine_back_checks_its_model(monkeyp
     with fake("vllm", "Hi.") as server:
         expected = (True, 2, [False, False]) if is_the_same else (False, 0, [True, True])
         assert asyncio.run(scenario(server)) == expected
-
-
-@pytest.mark.parametrize("is_the_same", [True, False])
-def test_an_engine_that_is_back_without_its_list_is_known_by_its_vocabulary(monkeypatch, is_the_same):
-    monkeypatch.setattr(pool, "_WATCH_SECONDS", 600)
-
-    async def scenario(server):
-        async with connected(server) as engine:
-            server.stop()
-            with pytest.raises(EngineError):
-                await complete(engine)
-            server.list_fails = True
-            if not is_the_same:
-                server.encode = lambda text: encode(text)[::-1]
-            server.start()
-            with suppress(EngineError):
-                await complete(engine)
-            return engine.ready, len(server.bodies)
-
-    with fake("vllm", "Hi.") as server:
-        assert asyncio.run(scenario(server)) == ((True, 1) if is_the_same else (False, 0))
 
 
 def test_a_model_that_is_swapped_unseen_gets_no_request(monkeypatch):
