@@ -8,6 +8,8 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
 
 from descant import Model
 from descant.loading.checkpoint import load_checkpoint
@@ -18,6 +20,7 @@ pytestmark = pytest.mark.oracle
 
 # vLLM's tokenizers/deepseek_v32_encoding.py. DeepSeek's own copy is only in the model's repository.
 DEEPSEEK_V32_ENCODER = os.environ.get("DESCANT_DEEPSEEK_V32_ENCODER")
+T5 = "google-t5/t5-small"
 DOCUMENTS = [path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parents[2].glob("docs/*.md"))]
 each_conversation = pytest.mark.parametrize(("messages", "tools"), CONVERSATIONS.values(), ids=CONVERSATIONS)
 
@@ -54,15 +57,31 @@ def test_mistrals_real_tekken_file(tmp_path):
     assert vocabulary.controls == {theirs.id_to_piece(token): token for token in range(theirs.num_special_tokens)}
 
 
-@pytest.mark.parametrize("name", ["tokenizer.model.v1", "mistral_instruct_tokenizer_241114.model.v7", "unigram"])
-def test_real_sentencepiece_files(tmp_path, name):
-    from huggingface_hub import hf_hub_download
+def read_both_ways(file, folder):
     from sentencepiece import SentencePieceProcessor
 
     pytest.importorskip("google.protobuf")
-    file = hf_hub_download("google-t5/t5-small", "spiece.model") if name == "unigram" else mistral_file(name)
-    shutil.copyfile(file, tmp_path / "tokenizer.model")
-    assert_same_ids(load_checkpoint(tmp_path).vocabulary, SentencePieceProcessor(str(file)).encode)
+    shutil.copyfile(file, folder / "tokenizer.model")
+    return load_checkpoint(folder).vocabulary, SentencePieceProcessor(str(file)).encode
+
+
+@pytest.mark.parametrize("name", ["tokenizer.model.v1", "mistral_instruct_tokenizer_241114.model.v7"])
+def test_real_sentencepiece_files(tmp_path, name):
+    assert_same_ids(*read_both_ways(mistral_file(name), tmp_path))
+
+
+def test_a_real_unigram_file(tmp_path):
+    """Thousands of tokens into a text, sentencepiece's rounding can choose the worse of two nearly equal cuts.
+
+    So it judges each line, and the maker's own tokenizer.json judges the whole pages.
+    """
+    vocabulary, encode = read_both_ways(hf_hub_download(T5, "spiece.model"), tmp_path)
+    lines = [line for document in DOCUMENTS for line in document.splitlines()]
+    for text in [*TEXTS, *lines]:
+        assert vocabulary.encode_parts([text]) == encode(text)
+    makers = Tokenizer.from_file(hf_hub_download(T5, "tokenizer.json"))
+    for document in DOCUMENTS:
+        assert vocabulary.encode(document) == makers.encode(document, add_special_tokens=False).ids
 
 
 @cache
