@@ -1,11 +1,13 @@
 """JSON in pieces, which are sent one after the other and never joined."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from descant.core.packed_ids import PackedIds
 from descant.core.portions import portions_of
 
-_GAP = 1  # a byte that JSON never holds
+GAP = b"\1"  # a byte that JSON never holds
 
 
 class LongText:
@@ -26,15 +28,18 @@ def encode_in_pieces(value: object) -> list[memoryview]:
     def leave_gap(part: LongText | PackedIds) -> msgspec.Raw:
         if isinstance(part, LongText):
             fillings.append(part.pieces())
-            return msgspec.Raw(b'"%c"' % _GAP)
+            return msgspec.Raw(b'"%b"' % GAP)
         fillings.append([memoryview(part.text)[:-1]])
-        return msgspec.Raw(b"[%c]" % _GAP)
+        return msgspec.Raw(b"[%b]" % GAP)
 
     outline = msgspec.json.encode(value, enc_hook=leave_gap)
-    pieces = []
-    start = 0
-    for filling in fillings:
-        gap = outline.index(_GAP, start)
-        pieces += [memoryview(outline)[start:gap], *filling]
-        start = gap + 1
-    return [*pieces, memoryview(outline)[start:]]
+    return [memoryview(piece) for piece in with_gaps_filled(outline, fillings)]
+
+
+def with_gaps_filled(outline: bytes, fillings: Sequence[Sequence[bytes | memoryview]]) -> list[bytes | memoryview]:
+    """Cut JSON at each of its gaps, and put the pieces of one filling there."""
+    first, *later = outline.split(GAP)
+    pieces: list[bytes | memoryview] = [first]
+    for filling, following in zip(fillings, later, strict=True):
+        pieces += [*filling, following]
+    return pieces

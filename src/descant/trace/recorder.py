@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from descant.api import Encoder, Options
 from descant.core.content import PromptImage
 from descant.core.heavy_json import encode_gradually
+from descant.core.json_pieces import GAP, with_gaps_filled
 from descant.errors import DescantError
 from descant.formats import format_to_toml
 from descant.runner import Generation, Job, Runner, Turn
@@ -26,7 +27,6 @@ from descant.trace.redact import redacted
 logger = logging.getLogger("descant")
 
 _MOST_WAITING = 1024  # a stalled disk must not fill the memory
-_GAP = b"\1"  # a byte that JSON never holds
 
 
 @dataclass(frozen=True)
@@ -122,17 +122,14 @@ class Recorder:
 
 def _encode(trace: layout.Trace) -> bytes:
     """What a client sent can be large enough to hold up the server. So it is encoded apart, and fills gaps."""
-    gap = msgspec.Raw(_GAP)
+    gap = msgspec.Raw(GAP)
     sent: list[object] = [trace.request.body]
     request = replace(trace.request, body=gap)
     if resolved := request.resolved:
         sent += [resolved.history, resolved.input]
         request.resolved = replace(resolved, history=gap, input=gap)
     outline = msgspec.json.encode(replace(trace, request=request))
-    first, *later = outline.split(_GAP)
-    pieces = [first]
-    for value, following in zip(sent, later, strict=True):
-        pieces += [encode_gradually(value), following]
+    pieces = with_gaps_filled(outline, [[encode_gradually(value)] for value in sent])
     return b"".join([*pieces, b"\n"])
 
 
