@@ -133,7 +133,7 @@ class Pool:
         if member.up and not member.may_have_changed:
             return
         if member.identifying is None or member.identifying.done():
-            member.identifying = asyncio.create_task(self._identify(member))
+            member.identifying = asyncio.create_task(self._make_sure_of(member))
         await asyncio.shield(member.identifying)
 
     def _mark_up(self, member: PoolMember) -> None:
@@ -168,6 +168,12 @@ class Pool:
         member.checked = True
         self._mark_up(member)
 
+    async def _make_sure_of(self, member: PoolMember) -> None:
+        if member.up:
+            await self._look_for_change(member)
+        if not member.up:  # it was down, or has just been found changed
+            await self._identify(member)
+
     async def _look_for_change(self, member: PoolMember) -> None:
         asked_at = time.monotonic()
         try:
@@ -179,10 +185,6 @@ class Pool:
         member.asked_at = asked_at
 
     async def _identify(self, member: PoolMember) -> None:
-        if member.up:
-            await self._look_for_change(member)
-        if member.up:
-            return
         try:
             await startup.recognise(member.adapter)
         except SetupError as error:
