@@ -11,8 +11,9 @@ from descant.core.schema import Schema
 from descant.core.surrogates import STOP, TRUNCATED, without_surrogates
 from descant.formats import CallSpelling, Format
 from descant.parse.boundary import Boundary
-from descant.parse.bracketed import BROKEN, JSON, SPOILER, WHOLE, Dialect, LiteralReader, Outcome, whole_json
+from descant.parse.bracketed import BROKEN, SPOILER, WHOLE, LiteralReader, Outcome, whole_json
 from descant.parse.choices import Alternatives, Kind, Option, TextUntil
+from descant.parse.dialects import JSON, Dialect
 from descant.parse.marks import ParserMarks
 from descant.parse.nested import NestedPhrases, NestedReader
 from descant.parse.phrases import either, exact

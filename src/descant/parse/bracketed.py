@@ -13,25 +13,23 @@ what has been written into valid JSON.
 """
 
 import re
-from functools import cached_property, partial
+from functools import partial
 from json.encoder import encode_basestring
 from typing import NamedTuple
 
 from descant.core.events import Repair
 from descant.core.schema import STRING, Schema
 from descant.core.surrogates import STOP, SURROGATES, without_lone_escapes
-from descant.parse.boundary import Boundary
 from descant.parse.choices import Alternatives, Found, Kind, Option, TextUntil
+from descant.parse.dialects import PYTHON, Dialect
 from descant.parse.loose import QUOTE, spaced
-from descant.parse.marks import ParserMarks
-from descant.parse.phrases import SPACE, ahead, chars, either, exact, field, seq
-from descant.parse.raw_strings import RawString, cut_quote, raw_string_run
+from descant.parse.phrases import ahead, chars, exact, field, seq
+from descant.parse.raw_strings import RawString
 from descant.parse.raw_values import read_raw_value
 from descant.parse.scalars import miswritten_scalar_json, scalar_json, type_of_scalar
 from descant.parse.scanner import Scanner, Sink, Step
-from descant.parse.strings import quoted_run, read_quoted
+from descant.parse.strings import read_quoted
 
-_QUOTES = ('"""', "'''", '"', "'")
 _CLOSER_OF = {"{": "}", "[": "]", "(": ")"}
 _JSON_OPENER_OF = {"}": "{", "]": "["}
 _CONTAINER_TYPES = {"{": "object", "[": "array", "(": "array"}
@@ -44,8 +42,6 @@ _LAST_KEY = re.compile(r'"([^"]*)"\s*:\s*$')
 _LONGEST_KEY = 200
 _REST = TextUntil([])
 _PORTION = 1000  # characters
-_NO_MARKS = ParserMarks()
-_NO_BOUNDARY = Boundary()
 _NO_SCHEMA = Schema(None)
 
 
@@ -63,48 +59,6 @@ WHOLE = Outcome(True)
 BROKEN = Outcome(False)
 # Ends arguments that would otherwise pass for JSON, even with the readers of partial JSON that some SDKs use.
 SPOILER = ", ?"
-
-
-class Dialect:
-    """The notation that a format uses, and where its strings end. `raw_quote` surrounds a string without escapes."""
-
-    def __init__(
-        self, syntax: str, raw_quote: str = "", marks: ParserMarks = _NO_MARKS, boundary: Boundary = _NO_BOUNDARY
-    ) -> None:
-        self.syntax = syntax
-        self._raw_spelling = raw_quote
-        self._raw_quote = exact(marks.mark(raw_quote))
-        self._boundary = boundary
-        self._strings: dict[str, TextUntil] = {}  # by opening quote
-
-    @cached_property
-    def string_openers(self) -> Alternatives:
-        quotes = [Option(Kind.MATCH, exact(prefix + quote)) for prefix in ("", "r") for quote in _QUOTES]
-        if not self._raw_spelling:
-            return Alternatives(quotes)
-        quote = self._raw_quote
-        doubled = seq(
-            quote, quote, ahead(seq(SPACE, chars(rf"^\s,:}}\]<{SURROGATES}")))
-        )  # no empty string goes on like this
-        slipped = Option(Kind.DATA, cut_quote(self._raw_spelling), "markup")
-        return Alternatives([Option(Kind.DATA, doubled, "markup"), Option(Kind.DATA, quote), slipped, *quotes])
-
-    @cached_property
-    def raw_string(self) -> TextUntil:
-        return raw_string_run(self._raw_quote, self._raw_spelling, self._boundary)
-
-    def quoted_string(self, opener: str) -> TextUntil:
-        """Return the content of a string that began with `opener`."""
-        if opener not in self._strings:
-            breaks = self._boundary.breaks
-            if opener == '"':
-                breaks = either(breaks, self._boundary.breaks_json)
-            self._strings[opener] = quoted_run(opener, self.syntax == "python", breaks)
-        return self._strings[opener]
-
-
-JSON = Dialect("json")
-PYTHON = Dialect("python")
 
 
 class LiteralReader:

@@ -10,8 +10,9 @@ from descant.core.surrogates import SURROGATES
 from descant.formats import CallSpelling
 from descant.formats.patterns import split
 from descant.parse.boundary import Boundary
-from descant.parse.bracketed import BROKEN, JSON, Outcome, UnquotedValue
+from descant.parse.bracketed import BROKEN, Outcome, UnquotedValue
 from descant.parse.choices import Alternatives, Kind, Option, TextUntil
+from descant.parse.dialects import JSON
 from descant.parse.loose import any_of, loosely, markers_in
 from descant.parse.marks import ParserMarks
 from descant.parse.phrases import END, NOTHING, SPACE, ahead, chars, either, exact, field, initial, maybe, seq, unnamed

@@ -8,8 +8,8 @@ from descant.core.surrogates import STOP, SURROGATES, TRUNCATED
 from descant.formats import CallSpelling
 from descant.formats.patterns import split
 from descant.parse.boundary import Boundary
-from descant.parse.bracketed import JSON, PYTHON
 from descant.parse.choices import Alternatives, Kind, Option, TextUntil
+from descant.parse.dialects import JSON, PYTHON
 from descant.parse.loose import QUOTE, any_of, loosely, spaced
 from descant.parse.marks import ParserMarks
 from descant.parse.phrases import END, NOTHING, SPACE, Phrase, ahead, chars, either, exact, field, maybe, one_of, seq
